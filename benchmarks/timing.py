@@ -1,0 +1,77 @@
+"""Time contenders in one run, and store the ratios with the machine that gave them."""
+
+import json
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], object]
+
+_ROUNDS = 5
+_BURST_SECONDS = 0.06
+_HOPELESS = 3  # a contender this many times slower than the best rival is timed in one round only
+
+
+def _burst(call: Call) -> float:
+    """The median time of calls made back to back, as in a user's loop."""
+    time.sleep(0.03)  # the last contender's threads may still be spinning
+    start = time.perf_counter()
+    call()
+    once = time.perf_counter() - start
+    if once > _BURST_SECONDS:
+        return once
+    together, times = max(1, int(1e-3 / once)), []
+    while time.perf_counter() - start < _BURST_SECONDS or len(times) < 3:
+        before = time.perf_counter()
+        for _ in range(together):
+            call()
+        times.append((time.perf_counter() - before) / together)
+    return statistics.median(times)
+
+
+def compare(ours: dict[str, Call], rivals: dict[str, Call]) -> dict[str, list[float]]:
+    """Seconds a call for each contender, in rounds that take turns so that all see the same noise."""
+    contenders = ours | rivals
+    for call in contenders.values():
+        call()
+    times = {name: [_burst(call)] for name, call in contenders.items()}
+    limit = _HOPELESS * min(times[name][0] for name in rivals)
+    for _ in range(_ROUNDS - 1):
+        for name, call in contenders.items():
+            if name in ours or times[name][0] < limit:
+                times[name].append(_burst(call))
+    return times
+
+
+def duration(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e-3)):
+        if seconds >= scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds / 1e-6:.3g} µs"
+
+
+def machine(packages: Iterable[str]) -> dict[str, Any]:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    fields = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
+    flags = fields.get("flags", "").split()
+    return {
+        "cpu": fields.get("model name", platform.processor()),
+        "vectors": next((name for name in ("avx512f", "avx2") if name in flags), platform.machine()),
+        "cores": os.cpu_count(),
+        "system": platform.system(),
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
+    }
+
+
+def store(name: str, results: dict[str, Any]) -> Path:
+    path = Path(__file__).parent / "results" / f"{name}.json"
+    path.parent.mkdir(exist_ok=True)
+    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
+    path.write_text(json.dumps(rounded, indent=1) + "\n")
+    return path

@@ -1,0 +1,86 @@
+"""Between the caller's containers and NumPy. A library is looked at only if the caller has imported it."""
+
+import sys
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.kernels.values import BFLOAT16, FLOAT16
+
+# For each dtype, the dtype that kernels get. Others are converted, a tile at a time.
+_AS_IS = {dtype: dtype for dtype in map(np.dtype, ("f4", "f8", "i1", "u1", "i4", "u4", "i8", "u8"))}
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def device_of(value: Any) -> Any:
+    """Where results belong: a tensor's device, or None for NumPy."""
+    return value.device if is_tensor(value) else None
+
+
+def to_caller(result: NDArray[Any], device: Any) -> Any:
+    """A tensor on `device`; without one an array, or a NumPy scalar if it has no axes."""
+    if device is None:
+        return result if result.ndim else result[()]
+    tensor = sys.modules["torch"].from_numpy(result)
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+def to_numpy(value: Any) -> NDArray[Any]:
+    """Any small argument as an array."""
+    if is_tensor(value):
+        value = (value.float() if value.dtype == sys.modules["torch"].bfloat16 else value).numpy(force=True)
+    return np.asarray(value)
+
+
+def to_numbers(value: Any, name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
+    """View weights or logits as an array, without a copy where possible. Also return the dtype for kernels."""
+    if type(value) is np.ndarray:
+        array = value
+    elif is_tensor(value):
+        torch = sys.modules["torch"]
+        if value.dtype == torch.bfloat16:
+            return value.detach().resolve_neg().view(torch.int16).numpy(force=True), BFLOAT16
+        array = (value.float() if value.is_floating_point() and value.itemsize == 1 else value).numpy(force=True)
+    elif isinstance(value, np.ma.MaskedArray):
+        array = np.where(np.ma.getmaskarray(value), -np.inf if name == "logits" else 0, value.data)
+    else:
+        try:
+            array = np.asarray(value)
+        except ValueError as error:
+            padding = "-inf" if name == "logits" else "0"
+            raise ValueError(f"{name} must be rectangular; pad shorter rows with {padding} ({error})") from None
+    if (dtype := _AS_IS.get(array.dtype)) is not None:
+        return array, dtype
+    if array.ndim == 0 and array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must be an array or a list of numbers, not {type(value).__name__}")
+    return _uncommon(array, name)
+
+
+def _uncommon(array: NDArray[Any], name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
+    dtype = array.dtype
+    if dtype.kind == "b":
+        return array.view(np.uint8), np.dtype(np.uint8)
+    if dtype.name in ("float16", "bfloat16"):
+        bits = FLOAT16 if dtype.name == "float16" else BFLOAT16
+        return array.view(bits.newbyteorder(dtype.byteorder)), bits
+    if dtype.kind in "iu" and dtype.itemsize == 2:
+        return array, np.dtype(np.int32)
+    if dtype.kind in "iuf" and dtype.newbyteorder("=") in _AS_IS:
+        return array, dtype.newbyteorder("=")
+    if dtype.kind == "O":
+        for index, element in np.ndenumerate(array):
+            if not isinstance(element, Number | np.bool_) or isinstance(element, complex):
+                raise TypeError(f"{name}{list(index)} is {element!r}; {name} must be real numbers, with none missing")
+    elif dtype.kind != "f":
+        raise TypeError(f"{name} has dtype {dtype}; {name} must be real numbers")
+    try:
+        with np.errstate(over="raise", under="raise"):
+            return array.astype(np.float64), np.dtype(np.float64)
+    except ArithmeticError:
+        raise ValueError(f"{name} has a value outside the range of float64; rescale it, or pass logits") from None

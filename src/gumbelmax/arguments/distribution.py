@@ -1,0 +1,133 @@
+"""Weights or logits of any container, dtype, layout and axis, seen as rows of items."""
+
+import math
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.containers import device_of, to_caller, to_numbers
+from gumbelmax.arguments.options import as_integer, as_temperature
+from gumbelmax.kernels.values import BFLOAT16, FLOAT16, Law
+
+MAX_ITEMS = 2**53  # kernels hold positions in float64
+_CHECKED_AT_ONCE = 2**18
+
+
+class Distribution:
+    """A batch of distributions. Values are checked by the kernels as they read them; `refuse` names the cause."""
+
+    __slots__ = ("axis", "batch_shape", "device", "dtype", "in_place", "law", "name", "rows", "size", "values")
+
+    def __init__(self, weights: Any, logits: Any, temperature: Any = 1.0, axis: Any = -1) -> None:
+        if (weights is None) == (logits is None):
+            raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
+        self.name, given = ("weights", weights) if logits is None else ("logits", logits)
+        self.law = Law(weights is None, as_temperature(temperature))
+        self.device = device_of(given)
+        values, self.dtype = to_numbers(given, self.name)
+        if not values.ndim:
+            raise ValueError(f"{self.name} is a single number; it must hold one for each item")
+        if not -values.ndim <= as_integer(axis, "axis") < values.ndim:
+            raise ValueError(f"axis is {axis}, but {self.name} has shape {values.shape}")
+        self.axis = int(axis) % values.ndim
+        if self.axis != values.ndim - 1:
+            values = np.moveaxis(values, self.axis, -1)
+        self.batch_shape, self.size = values.shape[:-1], values.shape[-1]
+        self.rows = math.prod(self.batch_shape)
+        if self.size > MAX_ITEMS:
+            raise ValueError(f"{self.name} has {self.size} items in a row; the limit is 2**53")
+        self.values = _as_matrix(values, self.rows, self.size)
+        self.in_place = (
+            self.values.ndim == 2
+            and (self.values.strides[1] == self.dtype.itemsize or self.size == 1)
+            and values.dtype == self.dtype
+            and values.flags.aligned
+        )
+
+    def tile(self, start: int, stop: int, first: int, last: int) -> NDArray[Any]:
+        """Items `first:last` of rows `start:stop`, as kernels read them: a view if `in_place`, else a copy."""
+        if self.values.ndim == 2:
+            part = self.values[start:stop, first:last]
+        else:
+            part = self.values[(*np.unravel_index(np.arange(start, stop), self.batch_shape), slice(first, last))]
+        return part if self.in_place else np.require(part, self.dtype, "CA")
+
+    def take(self, rows: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[Any]:
+        """The values of scattered items."""
+        if self.rows == 1 and self.values.ndim == 2:
+            taken = self.values[0][positions]
+        else:
+            taken = self.values[(*np.unravel_index(rows, self.values.shape[:-1]), positions)]
+        return taken.astype(self.dtype, copy=False)  # type: ignore[no-any-return]
+
+    def per_row(self, result: NDArray[Any]) -> Any:
+        """One result for each row, in the caller's shape and container."""
+        return to_caller(result.reshape(self.batch_shape), self.device)
+
+    def per_draw(self, result: NDArray[Any]) -> Any:
+        """Results `[rows, k]`, with the draws where the caller had the items."""
+        shaped = result.reshape(*self.batch_shape, result.shape[1])
+        if self.axis != len(self.batch_shape):
+            shaped = np.moveaxis(shaped, -1, self.axis)
+        return to_caller(shaped, self.device)
+
+    def refuse(self, k: int, remedy: str = "") -> NoReturn:
+        """Raise for the first bad value or, failing that, the first row with fewer than k items to draw."""
+        shortage = None
+        at_once = max(1, _CHECKED_AT_ONCE // max(1, self.size))
+        for start in range(0, self.rows, at_once):
+            stop = min(start + at_once, self.rows)
+            unmasked = np.zeros(stop - start, np.int64)
+            for first in range(0, self.size, _CHECKED_AT_ONCE):
+                numbers = readable(self.tile(start, stop, first, first + _CHECKED_AT_ONCE))
+                if (bad := first_bad_value(numbers, self.law.is_logits)) is not None:
+                    place = self._place(start + bad[0], str(first + bad[1]))
+                    raise ValueError(f"{place} {describe_bad_value(numbers[bad], self.law.is_logits)}")
+                unmasked += (numbers > (-np.inf if self.law.is_logits else 0)).sum(1)
+            if shortage is None and (unmasked < k).any():
+                row = int((unmasked < k).argmax())
+                shortage = start + row, int(unmasked[row])
+        if shortage is None:
+            raise ValueError(f"{self.name} changed while it was being read")
+        row, count = shortage
+        place = self._place(row, ":") if self.batch_shape else self.name
+        kind = "above -inf" if self.law.is_logits else "of positive weight"
+        if not count:
+            raise ValueError(f"{place} has nothing to draw: it needs at least one item {kind}")
+        raise ValueError(f"k is {k}, but {place} has only {count} item{'s' * (count > 1)} {kind}; lower k{remedy}")
+
+    def _place(self, row: int, item: str) -> str:
+        index = [str(position) for position in np.unravel_index(row, self.batch_shape)]
+        index.insert(self.axis, item)
+        return f"{self.name}[{', '.join(index)}]"
+
+
+def _as_matrix(values: NDArray[Any], rows: int, size: int) -> NDArray[Any]:
+    """Merge the batch axes, unless that would copy."""
+    if values.ndim <= 2:
+        return values if values.ndim == 2 else values[None]
+    try:
+        return values.reshape((rows, size), copy=False)
+    except ValueError:
+        return values
+
+
+def readable(values: NDArray[Any]) -> NDArray[Any]:
+    """Kernel input as ordinary numbers."""
+    if values.dtype == BFLOAT16:
+        return (values.astype(np.int32) << 16).view(np.float32)
+    return values.view(np.float16) if values.dtype == FLOAT16 else values
+
+
+def first_bad_value(numbers: NDArray[Any], is_logits: bool) -> tuple[int, ...] | None:
+    good = (numbers < np.inf) & (is_logits or numbers >= 0)
+    return None if good.all() else tuple(map(int, np.unravel_index(good.argmin(), good.shape)))
+
+
+def describe_bad_value(value: Any, is_logits: bool) -> str:
+    if is_logits:
+        return f"is {value}; logits must be finite, or -inf to mask an item"
+    if value < 0:
+        return f"is {value}; weights must not be negative (for log-weights, pass logits=)"
+    return f"is {value}; weights must be finite (0 masks an item)"

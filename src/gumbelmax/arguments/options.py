@@ -1,0 +1,45 @@
+"""Counts, shapes and the temperature."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gumbelmax.kernels.keys import MAX_TEMPERATURE, MIN_TEMPERATURE
+
+
+def as_integer(value: Any, name: str) -> int:
+    if type(value) is int:
+        return value
+    if isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} is {value!r}; it must be an integer")
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} is {value!r}; it must be an integer") from None
+
+
+def as_count(value: Any, name: str) -> int:
+    count = as_integer(value, name)
+    if count < 0:
+        raise ValueError(f"{name} is {count}; it must not be negative")
+    return count
+
+
+def as_shape(value: Any, name: str) -> tuple[int, ...]:
+    if isinstance(value, Iterable) and getattr(value, "ndim", 1) and not isinstance(value, str):
+        return tuple(as_count(length, f"{name}[{axis}]") for axis, length in enumerate(value))
+    return (as_count(value, name),)
+
+
+def as_temperature(value: Any) -> float:
+    if type(value) is not float:
+        if getattr(value, "ndim", 0) or not hasattr(value, "__float__"):
+            raise TypeError(f"temperature is {value!r}; it must be one number")
+        value = float(value)
+    if not (MIN_TEMPERATURE <= value <= MAX_TEMPERATURE or value == 0):
+        raise ValueError(
+            f"temperature is {value}; it must be 0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}"
+        )
+    return value + 0.0  # type: ignore[no-any-return]

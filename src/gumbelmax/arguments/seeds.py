@@ -1,0 +1,88 @@
+"""Seeds and steps."""
+
+import math
+import os
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.arguments.options import as_integer
+from gumbelmax.kernels.philox import Streams
+
+Seed: TypeAlias = Any
+"""An integer in [0, 2**64), an array of them with one for each row, a NumPy or torch `Generator`, or None."""
+
+Step: TypeAlias = Any
+"""An integer in [0, 2**32), or an array of them with one for each row."""
+
+SEED_BITS, STEP_BITS, ROW_BITS = 64, 32, 32
+
+_FIRST_STEP = np.zeros(1, np.uint64)
+_WIDE_GENERATORS = {"PCG64", "PCG64DXSM", "Philox", "SFC64"}  # their raw output has 64 bits, and is quick to get
+
+
+def _from_torch(generator: Any) -> int:
+    torch = sys.modules["torch"]
+    draw = torch.empty((), dtype=torch.int64, device="cpu" if generator is None else generator.device)
+    return int(draw.random_(-(2**63), None, generator=generator)) % 2**64
+
+
+def drawn_seed(seed: Seed, *, follow_torch: bool = False) -> Seed:
+    """Draw an integer seed from a generator or from fresh entropy. Other seeds pass through."""
+    if seed is None:
+        return _from_torch(None) if follow_torch else int.from_bytes(os.urandom(8))
+    if type(seed) is int:
+        return seed
+    if isinstance(seed, np.random.Generator):
+        if type(seed.bit_generator).__name__ in _WIDE_GENERATORS:
+            return seed.bit_generator.random_raw()
+        return int(seed.integers(2**64, dtype=np.uint64))
+    torch = sys.modules.get("torch")
+    return _from_torch(seed) if torch is not None and isinstance(seed, torch.Generator) else seed
+
+
+def as_word(value: Any, name: str, bits: int) -> int:
+    word = as_integer(value, name)
+    if word >> bits:
+        raise ValueError(f"{name} is {word}; it must lie in [0, 2**{bits})")
+    return word
+
+
+def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...]) -> NDArray[np.uint64]:
+    """One word, or one for each row."""
+    if type(value) is int:
+        return np.array([as_word(value, name, bits)], np.uint64)
+    words = to_numpy(value)
+    if words.ndim == 0:
+        return np.array([as_word(value, name, bits)], np.uint64)
+    if words.shape != batch_shape:
+        raise ValueError(f"{name} has shape {words.shape}; give one integer, or one for each row: shape {batch_shape}")
+    if words.dtype.kind not in "iu" or (words.size and (words.min() < 0 or int(words.max()) >> bits)):
+        # NumPy reads a list that mixes small and huge integers as floats, so go back to the elements themselves.
+        words = np.array(value if isinstance(value, list | tuple) else words, object)
+        for index, word in np.ndenumerate(words):
+            as_word(word, f"{name}{list(index)}", bits)
+    return np.require(words.ravel(), np.uint64, "CA")
+
+
+def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any = None) -> Streams:
+    """The noise for a batch. With a seed for each row, all use noise row 0, so a row's place does not matter."""
+    if math.prod(batch_shape) > 2**ROW_BITS:
+        raise ValueError(f"the batch has shape {batch_shape}; one call takes at most 2**{ROW_BITS} rows")
+    steps = _FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape)
+    seeds = _as_words(drawn_seed(seed, follow_torch=device is not None), "seed", SEED_BITS, batch_shape)
+    return Streams(seeds, 0, int(len(seeds) == 1), steps)
+
+
+def streams_from(streams: Streams, start: int, stop: int) -> Streams:
+    """The noise of some consecutive rows of a batch."""
+    seeds, first_row, row_stride, steps = streams
+    return Streams(
+        seeds if len(seeds) == 1 else seeds[start:stop],
+        first_row + start * row_stride,
+        row_stride,
+        steps if len(steps) == 1 else steps[start:stop],
+    )

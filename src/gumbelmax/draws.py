@@ -1,0 +1,156 @@
+"""`Draws`, the record of a race, and the arithmetic that turns exact keys into it."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.containers import is_tensor, to_numpy
+from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.kernels.values import Law
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """A sample without replacement, in draw order. Fields are float64 tensors if the input was a tensor.
+
+    Neither `log_probs` nor `estimation_weights` is a propensity: an item's inclusion probability, its chance of
+    being among the first k, is a third quantity.
+
+    Attributes
+    ----------
+    items
+        What was drawn.
+    keys
+        `logit / temperature + noise`, not normalised, in falling order. At temperature 0, the logits.
+    log_probs
+        Each item's log-probability of being drawn first.
+    threshold
+        The best key left out, for each row; -inf if nothing was.
+
+    Examples
+    --------
+    >>> import gumbelmax as gm
+    >>> amounts = np.arange(1.0, 1001.0)
+    >>> draws = gm.race(amounts, k=200, seed=0)
+    >>> total = (draws.estimation_weights * amounts[draws.items]).sum()
+    >>> bool(abs(total / amounts.sum() - 1) < 0.2)
+    True
+    """
+
+    items: Any
+    keys: Any
+    log_probs: Any
+    threshold: Any
+    _log_inclusion: Any = field(repr=False)  # log P(key > threshold); NaN where there is no such chance
+    _axis: int = field(default=0, repr=False)
+
+    @property
+    def clocks(self) -> Any:
+        """When each item rang: `exp(-keys)`, an Exp(1) variable over its weight."""
+        with np.errstate(over="ignore"):
+            return self._library.exp(-self.keys)
+
+    @property
+    def estimation_weights(self) -> Any:
+        """`1 / P(key > threshold)`: `sum(estimation_weights * x)` is unbiased for the total of x over unmasked items.
+
+        Raises ValueError if items were left out and k is below 2, where the variance is infinite, or the
+        temperature is 0.
+        """
+        self._require_estimable()
+        return self._library.exp(-self._log_inclusion)
+
+    def estimate(self, values: Any, normalize: bool = False) -> Any:
+        """Estimate the mean of a quantity under the distribution, from its value for each drawn item.
+
+        `values` has the shape of `keys`, and may have further axes after it. The estimate is unbiased;
+        `normalize=True` divides by the estimate for the constant 1, which is biased but steadier.
+        Raises as `estimation_weights` does.
+        """
+        self._require_estimable()
+        shares = self._library.exp(self.log_probs - self._log_inclusion)
+        if is_tensor(values):  # stay in torch, so that gradients flow
+            shares = sys.modules["torch"].as_tensor(shares, device=values.device)
+        else:
+            values = to_numpy(values)
+            if values.dtype.kind not in "biufc":
+                raise TypeError(f"values has dtype {values.dtype}; it must hold numbers")
+            if is_tensor(shares):
+                values = self._library.tensor(values.copy(), device=shares.device)
+        if tuple(values.shape[: shares.ndim]) != tuple(shares.shape):
+            raise ValueError(
+                f"values has shape {tuple(values.shape)}; give one value for each drawn item: {tuple(shares.shape)}"
+            )
+        shares = shares.reshape(*shares.shape, *[1] * (values.ndim - shares.ndim))
+        total = (shares * values).sum(self._axis)
+        return total / shares.sum(self._axis) if normalize else total
+
+    @property
+    def _library(self) -> Any:
+        return sys.modules["torch"] if is_tensor(self.keys) else np
+
+    def _require_estimable(self) -> None:
+        k = self.keys.shape[self._axis]
+        if k < 2 and (self.threshold > -np.inf).any():
+            raise ValueError(f"k is {k}, and estimates from fewer than 2 draws have infinite variance; raise k")
+        if self._library.isnan(self._log_inclusion).any():
+            raise ValueError("at temperature 0 the items left out had no chance, so nothing can be estimated")
+
+
+class Total(NamedTuple):
+    """A total tempered weight, `exp(top / temperature) * relative`, in parts that cannot overflow."""
+
+    top: Floats
+    relative: Floats
+
+    @classmethod
+    def of_nothing(cls, rows: int) -> Self:
+        return cls(np.full(rows, LOWEST_KEY), np.zeros(rows))
+
+    @classmethod
+    def combined(cls, totals: Sequence[Self], temperature: float) -> Self:
+        if len(totals) == 1 or not temperature:
+            return totals[0]
+        tops, relatives = np.swapaxes(totals, 0, 1)
+        top = tops.max(0)
+        with np.errstate(over="ignore", under="ignore"):
+            return cls(top, (relatives * np.exp((tops - top) / temperature)).sum(0))
+
+
+class Summary(NamedTuple):
+    keys: Floats
+    log_probs: Floats
+    threshold: Floats
+    log_inclusion: Floats
+
+
+def log_inclusion(logits: Floats, threshold: Floats, temperature: float) -> Floats:
+    """log P(key > threshold), for a threshold given as its rounded key and the error."""
+    rounded, error = threshold[:2]
+    if not temperature:
+        return np.where(rounded > -np.inf, np.nan, np.zeros_like(logits))
+    with np.errstate(all="ignore"):
+        # Subtracting in this order keeps the noise beside a huge logit.
+        margin = np.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
+        return np.log(-np.expm1(-np.exp(margin)))  # type: ignore[no-any-return]
+
+
+def summarise(keys: Floats, total: Total, law: Law) -> Summary:
+    """Describe each row's first k from the `exact_keys` `[3, rows, k + 1]` of its first k + 1 (-inf if absent)."""
+    logits, temperature = keys[2, :, :-1], law.temperature
+    with np.errstate(all="ignore"):
+        if temperature:
+            shown = keys[0] / temperature
+            log_probs = np.minimum((logits - total.top[:, None]) / temperature - np.log(total.relative)[:, None], 0)
+        else:  # kernels rank weights themselves here, not their logarithms
+            shown = keys[0] if law.is_logits else np.log(np.maximum(keys[0], 0))
+            log_probs = np.full_like(logits, -np.inf)
+            log_probs[:, :1] = 0
+    inclusion = log_inclusion(logits, keys[:, :, -1:], temperature)
+    return Summary(shown[:, :-1].copy(), log_probs, shown[:, -1].copy(), inclusion)

@@ -1,0 +1,83 @@
+"""Long orders, through NumPy's vectorised integer sort.
+
+Each item becomes one int64: the leading bits of its key, then its position. The map from keys to leading bits never
+reverses their order, so after sorting only items that share their leading bits can be out of place.
+"""
+
+import numpy as np
+
+from gumbelmax.kernels.clocks import GROUP, draw_group, group_scratch
+from gumbelmax.kernels.keys import Key, key_of
+from gumbelmax.kernels.leaders import rough_ranks
+from gumbelmax.kernels.philox import Streams, stream_of
+from gumbelmax.kernels.toolkit.compiling import FlagRows, IntegerRows, ValueRows, kernel
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, stack, where
+from gumbelmax.kernels.toolkit.tracing import address, load, load_part, store_part, traced
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value, logits_of, to_ordinal
+
+_MASKED = 2**63 - 1
+
+
+def position_mask(size: int) -> int:
+    return (1 << (size - 1).bit_length()) - 1
+
+
+@traced
+def _typical_logit(values: Pointer, size: Lanes, law: Law) -> Lanes:
+    """An upper quartile of a few logits. Measured from it, keys spend no bits on a common offset."""
+    logits = logits_of(stack([(values + (size * lane >> 4)).load() for lane in range(WIDTH)]), law)
+    unmasked = (logits > -np.inf).astype(np.int64).reduce(Lanes.__add__)
+    return where(unmasked > 0, where(rough_ranks(logits).equals(unmasked >> 2), logits, -np.inf).reduce(maximum), 0.0)
+
+
+@traced
+def _packed(key: Key, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
+    # Adding zero turns -0.0, which would sort apart, into 0.0.
+    leading = to_ordinal(reference - key.rounded + 0.0) & ~mask
+    return where(key.rounded > -np.inf, leading | first + lane_numbers(), _MASKED)
+
+
+@kernel
+def pack(values: ValueRows, law: Law, streams: Streams, start: int, stop: int, mask: int, out: IntegerRows) -> int:
+    """Pack each row's items from `start`, a multiple of BLOCK, to `stop`. Return a status."""
+    noise = group_scratch()
+    for row in range(len(values)):
+        stream = stream_of(streams, row)
+        # A short row has bits to spare.
+        reference = _typical_logit(address(values, row), values.shape[1], law) if mask >= GROUP else 0.0
+        for group in range(start, stop, GROUP):
+            count = min(GROUP, stop - group)
+            draw_group(stream, group, count, noise)
+            for at in range(0, count, WIDTH):
+                some = load_part(address(values, row, group + at), count - at)
+                if has_bad_value(some, law):
+                    return BAD_VALUE
+                packed = _packed(key_of(some, load(noise, at), law), reference, group + at, mask)
+                store_part(address(out, row, group + at), count - at, packed)
+    return 0
+
+
+@kernel
+def unpack(packed: IntegerRows, k: int, mask: int, tied: FlagRows) -> int:
+    """Turn rows whose first k are sorted into positions, -1 for masked items. Return a status.
+
+    Flags each place that shares its leading bits with another and may belong among the first k.
+    """
+    status = 0
+    for row in range(len(packed)):
+        places, flags = address(packed, row), address(tied, row)
+        last = places[k - 1]
+        if last == _MASKED:
+            status = TOO_FEW
+        else:
+            for at in range(k, packed.shape[1]):
+                if places[at] | mask == last | mask and places[at] != _MASKED:
+                    flags[k - 1] = flags[at] = 1
+                    places[at] &= mask
+        previous = ~places[0]
+        for at in range(k):
+            current = places[at]
+            if current | mask == previous | mask and current != _MASKED:
+                flags[at - 1] = flags[at] = 1
+            places[at], previous = -1 if current == _MASKED else current & mask, current
+    return status

@@ -1,0 +1,1 @@
+"""What kernels are written with: decorators, explicit vectors and elementary functions. No sampling here."""

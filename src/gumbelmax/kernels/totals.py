@@ -1,0 +1,81 @@
+"""The total weight of a row, for log-probabilities."""
+
+import math
+
+import numpy as np
+
+from gumbelmax.kernels.clocks import GROUP, group_scratch
+from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.kernels.toolkit.compiling import FloatRows, ValueRows, kernel
+from gumbelmax.kernels.toolkit.elementary import exp
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, constant, lane_numbers, maximum, where
+from gumbelmax.kernels.toolkit.tracing import address, load, load_part, store, traced
+from gumbelmax.kernels.values import Law, logits_of, widened
+
+
+@traced
+def present_logits(values: Lanes, count: Lanes, law: Law) -> Lanes:
+    """The logits of the first `count` lanes, with the others masked."""
+    return where(lane_numbers() < count, logits_of(values, law), -np.inf)
+
+
+@traced
+def relative_weights(logits: Lanes, top: Lanes, law: Law) -> Lanes:
+    """Tempered weights as a share of the weight whose logit is `top`."""
+    return exp((logits - top) * (constant(1.0, np.float64) / law.temperature))
+
+
+@traced
+def each_lane(number: Lanes) -> Lanes:
+    return number + constant([0.0] * WIDTH, np.float64)
+
+
+@traced
+def larger(left: Lanes, right: Lanes) -> Lanes:
+    return maximum(left, right)
+
+
+@traced
+def largest(numbers: Lanes) -> Lanes:
+    return numbers.reduce(maximum)
+
+
+@traced
+def added(left: Lanes, right: Lanes) -> Lanes:
+    return left + right  # type: ignore[no-any-return]
+
+
+@traced
+def summed(numbers: Lanes) -> Lanes:
+    return numbers.reduce(Lanes.__add__)
+
+
+@traced
+def _present_weights(values: Lanes, count: Lanes) -> Lanes:
+    return where(lane_numbers() < count, widened(values).astype(np.float64), 0.0)
+
+
+@kernel
+def total_weights(values: ValueRows, law: Law, out: FloatRows) -> None:
+    """For each row of valid values, write a logit `top` and the sum of `exp((logit - top) / temperature)`."""
+    logits, size = group_scratch(), values.shape[1]
+    for row in range(len(values)):
+        if not law.is_logits and law.temperature == 1:
+            sums = each_lane(0.0)
+            for at in range(0, size, WIDTH):
+                sums = added(sums, _present_weights(load_part(address(values, row, at), size - at), size - at))
+            if 1e-10 < summed(sums) < np.inf:  # far above any subnormals that the CPU may have flushed
+                out[row, 0], out[row, 1] = math.log(summed(sums)), 1.0
+                continue
+        top, total = LOWEST_KEY, 0.0
+        for start in range(0, size, GROUP):
+            count, tops, sums = min(GROUP, size - start), each_lane(top), each_lane(0.0)
+            for at in range(0, count, WIDTH):
+                some = present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
+                store(logits, at, some)
+                tops = larger(tops, some)
+            top, old_top = largest(tops), top
+            for at in range(0, count, WIDTH):
+                sums = added(sums, relative_weights(load(logits, at), top, law))
+            total = total * relative_weights(old_top, top, law) + summed(sums)
+        out[row, 0], out[row, 1] = top, total

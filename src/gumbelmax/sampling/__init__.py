@@ -1,0 +1,1 @@
+"""Sampling from arrays: check the arguments, choose a kernel, wrap the result."""

@@ -1,0 +1,118 @@
+"""Sampling with replacement."""
+
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gumbelmax.arguments.containers import to_caller
+from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.options import as_shape
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
+from gumbelmax.kernels import alias
+from gumbelmax.kernels.philox import Streams
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
+from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.selection import first_k
+from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.threads import run_all, threads_for
+
+_BUILD_NANOSECONDS, _DRAW_NANOSECONDS = 10, 3  # for each item; for each draw
+
+
+class AliasTable:
+    """One distribution, prepared for any number of independent draws at constant cost each.
+
+    Building takes time and memory in proportion to the items. The table keeps no reference to its input and no
+    state between calls, so threads may share it.
+
+    Parameters
+    ----------
+    weights, logits, temperature
+        As in `sample`, but one-dimensional.
+
+    Examples
+    --------
+    >>> table = AliasTable([8, 1, 1])
+    >>> table.sample(10, seed=1)
+    array([...])
+    """
+
+    def __init__(
+        self, weights: ArrayLike | None = None, *, logits: ArrayLike | None = None, temperature: float = 1.0
+    ) -> None:
+        batch = Distribution(weights, logits, temperature)
+        if batch.batch_shape:
+            raise ValueError(
+                f"{batch.name} has shape {(*batch.batch_shape, batch.size)}; a table holds one distribution "
+                "(for a batch, use sample with replace=True)"
+            )
+        self._size, self._device = batch.size, batch.device
+        if not batch.size:
+            batch.refuse(1)
+        if batch.law.temperature == 0:
+            self._items, status = first_k(batch, 1, as_streams(0, 0, ()))
+            self._entries = np.zeros((1, 2), np.int64)
+        else:
+            self._entries, self._items, status = _build(batch, 0)
+        if status:
+            batch.refuse(1)
+
+    def __len__(self) -> int:
+        return self._size
+
+    def __repr__(self) -> str:
+        return f"<AliasTable of {self._size} items>"
+
+    def sample(self, size: int | tuple[int, ...] | None = None, *, seed: Seed = None, step: Step = 0) -> Any:
+        """Return int64 indices of shape `size`, drawn with replacement; with `size=None`, one index.
+
+        The draws form one sequence in C order, so a larger `size` extends a smaller one.
+        """
+        drawn = np.empty(() if size is None else as_shape(size, "size"), np.int64)
+        _draw(self._entries, self._items, as_streams(seed, step, (), self._device), drawn.reshape(1, -1))
+        return to_caller(drawn, self._device)
+
+
+def _build(batch: Distribution, row: int) -> tuple[Positions, Positions, int]:
+    """One row's entries, the items of its columns (none if no item is masked), and a status."""
+    table, space = alias.table_space(batch.size)
+    columns = alias.build(batch.tile(row, row + 1, 0, batch.size), batch.law, table, space)
+    if columns <= 0:
+        return table, space, BAD_VALUE if columns else TOO_FEW
+    if columns == batch.size:
+        return table, np.empty((1, 0), np.int64), 0
+    return table[:columns].copy(), space[:1, :columns].copy(), 0
+
+
+def _draw(entries: Positions, items: Positions, streams: Streams, out: Positions) -> None:
+    def work(tile: Tile) -> None:
+        alias.draw(entries, items, streams, tile.first, out[:, tile.first : tile.last])
+
+    threads = threads_for(_DRAW_NANOSECONDS * out.size)
+    run_all(work, cut(1, out.size, threads), threads)
+
+
+def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Positions, int]:
+    """k draws from each row's alias table, -1 where a row has nothing to draw, and a status."""
+    if batch.law.temperature == 0:
+        best, status = first_k(batch, 1, streams)
+        return best.repeat(k, axis=1), status
+    drawn = np.empty((batch.rows, k), np.int64)
+    threads = threads_for(batch.rows * (100 + _BUILD_NANOSECONDS * batch.size + _DRAW_NANOSECONDS * k))
+    if batch.rows == 1 and threads > 1:
+        entries, items, status = _build(batch, 0)
+        if status:
+            drawn[:] = -1
+        else:
+            _draw(entries, items, streams, drawn)
+        return drawn, status
+
+    def work(tile: Tile) -> int:
+        noise, out = streams_from(streams, tile.start, tile.stop), drawn[tile.start : tile.stop]
+        return alias.build_and_draw(batch.tile(*tile), batch.law, noise, *alias.table_space(batch.size), out)
+
+    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
+    return drawn, reduce(or_, run_all(work, tiles, threads))

@@ -1,0 +1,132 @@
+"""`sample`: the winners' indices."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.options import as_count, as_integer, as_temperature
+from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, Step, as_streams, drawn_seed
+from gumbelmax.kernels.philox import Streams
+from gumbelmax.kernels.screened import first_one
+from gumbelmax.kernels.values import BAD_VALUE
+from gumbelmax.sampling.alias import with_replacement
+from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.selection import first_k
+
+_PLAIN_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
+_ONE_THREAD = 2**20  # items
+
+
+def sample(
+    weights: ArrayLike | None = None,
+    k: int | None = None,
+    *,
+    logits: ArrayLike | None = None,
+    replace: bool = False,
+    temperature: float = 1.0,
+    axis: int = -1,
+    seed: Seed = None,
+    step: Step = 0,
+    fill: int | None = None,
+) -> Any:
+    """Draw indices with chances proportional to the weights.
+
+    Without replacement, each draw is in proportion to the weights of the items left, and `k` equal to the number of
+    items is a weighted shuffle. For a given seed a larger `k` extends a smaller one. A masked item is never drawn.
+
+    Parameters
+    ----------
+    weights
+        Finite and non-negative, of any scale; 0 masks an item. A list, array, Series or tensor, of any batch shape.
+    k
+        How many to draw from each row. None draws one and drops the axis.
+    logits
+        Log-weights, instead of `weights`; -inf masks an item.
+    replace
+        Draw independently, as `AliasTable(row).sample(k)` does.
+    temperature
+        Divides the logits, which raises the weights to `1 / temperature`. 0 takes the largest, lower index first.
+    axis
+        The axis of the items.
+    seed
+        An integer in [0, 2**64), or one for each row; a NumPy or torch `Generator`; or None for fresh entropy
+        (for a tensor, torch's global generator).
+    step
+        An integer in [0, 2**32), or one for each row. Each step of a seed has independent noise.
+    fill
+        Pad rows that run out of items with this integer, such as -1, instead of raising.
+
+    Returns
+    -------
+    int64 indices in draw order along `axis`: a tensor for a tensor, and otherwise NumPy positions.
+
+    Raises
+    ------
+    ValueError
+        For NaN, +inf, a negative weight, or a row with fewer than `k` items to draw.
+
+    Examples
+    --------
+    >>> sample([0, 5, 0])
+    np.int64(1)
+    >>> sample(logits=[0, -800, -1600], k=3)
+    array([0, 1, 2])
+    >>> sample([[0, 1, 0], [1e9, 0, 1e-9]], k=2, fill=-1, seed=0)
+    array([[ 1, -1],
+           [ 0,  2]])
+    """
+    if k is None and not replace and fill is None and type(axis) is int and axis == -1 and type(step) is int:
+        # One draw from one plain row is often called in a loop, where the general route would triple its time.
+        row = weights if logits is None else logits if weights is None else None
+        if type(row) is list:
+            row = _plain_row(row)
+        if type(row) is np.ndarray and row.ndim == 1 and row.dtype in _PLAIN_FLOATS and row.flags.c_contiguous:
+            seed = drawn_seed(seed)
+            if type(seed) is int and not (seed >> SEED_BITS or step >> STEP_BITS) and 0 < len(row) < _ONE_THREAD:
+                winner = first_one(row, weights is None, as_temperature(temperature), seed, step)
+                if winner >= 0:
+                    return np.int64(winner)
+
+    batch = Distribution(weights, logits, temperature, axis)
+    count = 1 if k is None else as_count(k, "k")
+    if fill is not None and not -(2**63) <= as_integer(fill, "fill") < 2**63:
+        raise ValueError(f"fill is {fill}; it must fit in int64")
+    streams = as_streams(seed, step, batch.batch_shape, batch.device)
+    winners = draw(batch, count, streams, replace=replace, padded=fill is not None)
+    if fill is not None and fill != -1:
+        winners[winners < 0] = fill
+    return batch.per_row(winners) if k is None else batch.per_draw(winners)
+
+
+def _plain_row(numbers: list[Any]) -> Any:
+    if not numbers or type(numbers[0]) not in (int, float):
+        return None
+    try:
+        row = np.array(numbers)
+    except ValueError:
+        return None
+    return row.astype(np.float64) if row.dtype.kind == "i" else row
+
+
+def draw(batch: Distribution, k: int, streams: Streams, *, replace: bool = False, padded: bool = False) -> Positions:
+    """Each row's k draws. Rows that run out raise, or if `padded` end in -1."""
+    remedy = ", pass replace=True, or pad with fill=-1"
+    if not batch.rows:
+        return np.empty((0, k), np.int64)
+    needed = min(k, 1) if replace else k
+    if needed > batch.size and not padded:
+        batch.refuse(needed, remedy)
+    if not batch.size:
+        return np.full((batch.rows, k), -1, np.int64)
+    # With k=0 one is drawn all the same, which checks the values.
+    if replace:
+        winners, status = with_replacement(batch, max(k, 1), streams)
+    else:
+        winners, status = first_k(batch, min(max(k, 1), batch.size), streams)
+    if status & BAD_VALUE or (status and k and not padded):
+        batch.refuse(needed, remedy)
+    if k > winners.shape[1]:
+        return np.pad(winners, ((0, 0), (0, k - winners.shape[1])), constant_values=-1)
+    return winners if k else winners[:, :0]

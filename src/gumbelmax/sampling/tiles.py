@@ -1,0 +1,47 @@
+"""Cut a batch into tasks for threads."""
+
+from typing import NamedTuple
+
+from gumbelmax.kernels.clocks import GROUP
+
+_SMALLEST_COPY = 2**15  # items; below this, Python's overhead shows
+_COPIES = 64  # input that kernels cannot read in place is copied at most 1/64 at a time, over all threads
+_LARGEST_COPY = 2**18  # items; a copy of this size is still cached when the kernel reads it
+
+
+class Tile(NamedTuple):
+    """Items `first:last` of rows `start:stop`."""
+
+    start: int
+    stop: int
+    first: int
+    last: int
+
+
+def cut(rows: int, size: int, threads: int, *, copied: bool = False, whole_rows: bool = False) -> list[Tile]:
+    """Cut across rows where there are enough of them, and otherwise within rows, at multiples of GROUP."""
+    if threads == 1 and not (copied and rows * size > _SMALLEST_COPY):
+        return [Tile(0, rows, 0, size)]
+    if copied:
+        area = min(_LARGEST_COPY, max(_SMALLEST_COPY, rows * size // (_COPIES * threads)))
+        # At least a cache line's worth of rows, in case it is the rows that are adjacent.
+        height = max(1 if whole_rows else min(rows, 16), area // size)
+        return _grid(rows, size, height, size if whole_rows else area // height)
+    if rows < 2 * threads and rows % threads and not whole_rows:
+        return _grid(rows, size, rows, -(-size // threads))
+    # Each thread starts on a large share. Smaller ones follow, so that all finish together.
+    tiles, start = [], 0
+    while start < rows:
+        height = max(-(-rows // (16 * threads)), (rows - start) * 3 // (4 * threads))
+        tiles.append(Tile(start, min(rows, start + height), 0, size))
+        start += height
+    return tiles
+
+
+def _grid(rows: int, size: int, height: int, width: int) -> list[Tile]:
+    width = -(-width // GROUP) * GROUP
+    return [
+        Tile(start, min(rows, start + height), first, min(size, first + width))
+        for start in range(0, rows, height)
+        for first in range(0, size, width)
+    ]

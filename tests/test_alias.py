@@ -1,0 +1,89 @@
+import pickle
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import follows, repeated
+
+import gumbelmax as gm
+
+
+def exact_chances(table):
+    """What the table's integers give each item."""
+    columns = len(table._entries)
+    units = [0] * columns
+    for column, (threshold, alias) in enumerate(table._entries.tolist()):
+        units[column] += threshold
+        units[alias] += 2**63 - threshold
+    chances = np.zeros(len(table))
+    chances[table._items[0] if table._items.size else slice(None)] = [Fraction(u, columns << 63) for u in units]
+    return chances
+
+
+@given(
+    st.integers(1, 3000), st.sampled_from([0, 1e-15, 0.1, 1, 10, 300]), st.sampled_from([0, 0.9]), st.integers(0, 99)
+)
+def test_the_table_holds_each_chance(size, spread, masked, seed):
+    rng = np.random.default_rng(seed)
+    logits = np.where(rng.random(size) < masked, -np.inf, rng.normal(size=size) * spread)
+    logits[rng.integers(size)] = 0
+    expected = np.exp(logits - logits.max())
+    chances = exact_chances(gm.AliasTable(logits=logits))
+    np.testing.assert_allclose(chances, expected / expected.sum(), rtol=1e-11, atol=1e-18)
+    assert not chances[logits == -np.inf].any()
+
+
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=30).filter(any))
+def test_shares_of_exactly_one_column_are_kept(weights):
+    np.testing.assert_allclose(exact_chances(gm.AliasTable(weights)), np.divide(weights, sum(weights)), rtol=1e-13)
+
+
+def test_successive_draws_are_independent_and_follow_the_law():
+    chances = {0: 0.5, 2: 0.3, 3: 0.2}
+    law = {(a, b): p * q for a, p in chances.items() for b, q in chances.items()}
+    assert follows(gm.AliasTable([5, 0, 3, 2]).sample((100_000, 2), seed=0), law)
+    assert follows(gm.sample(repeated([5, 0, 3, 2], 200_000), replace=True, seed=0).reshape(-1, 2), law)
+
+
+@pytest.mark.parametrize("k", [None, 0, 1, 33, 300_000])
+def test_replace_equals_the_table_at_every_k(k):
+    weights = np.random.default_rng(0).random((3, 500)).round(1)
+    drawn = gm.sample(weights, k, replace=True, seed=[7, 8, 9], step=2)
+    for row, seed in enumerate([7, 8, 9]):
+        expected = gm.AliasTable(weights[row]).sample(k, seed=seed, step=2)
+        np.testing.assert_array_equal(drawn[row], expected)
+        np.testing.assert_array_equal(gm.sample(weights[row], k, replace=True, seed=seed, step=2), expected)
+
+
+def test_more_draws_and_masked_padding_extend_a_sample():
+    weights = np.random.default_rng(0).random(1000)
+    longer = gm.AliasTable(np.pad(weights, (0, 77))).sample(200_000, seed=1)
+    np.testing.assert_array_equal(gm.AliasTable(weights).sample((10, 7), seed=1).ravel(), longer[:70])
+
+
+def test_a_table_outlives_its_input_and_pickles():
+    weights = torch.tensor([0.0, 1.0, 0.0])
+    table = pickle.loads(pickle.dumps(gm.AliasTable(weights)))
+    weights[:] = 1
+    assert torch.equal(table.sample(5), torch.ones(5, dtype=torch.int64))
+
+
+def test_temperature_zero_always_gives_the_largest():
+    assert gm.AliasTable([1, 3, 2], temperature=0).sample(3).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([], "nothing to draw"),
+        ([0, 0], "nothing to draw"),
+        ([1, -1], r"weights\[1\] is -1"),
+        ([[1]], "one distribution"),
+    ],
+)
+def test_bad_tables_are_refused(weights, message):
+    with pytest.raises(ValueError, match=message):
+        gm.AliasTable(weights)
