@@ -23,6 +23,6 @@ def paths_taken(monkeypatch):
 
         return call
 
-    for name in ("across_rows", "by_screening", "by_sorting", "above_floor"):
+    for name in ("across_rows", "by_screening", "by_sorting", "in_pieces"):
         monkeypatch.setattr(selection, name, counted(name, getattr(selection, name)))
     return calls

@@ -59,6 +59,7 @@ def distribution(values, is_logits, temperature=1.0):
 def test_each_path_equals_the_definition(
     path, dtype, kind, rows, size, k, is_logits, temperature, threads, seed, per_row
 ):
+    size = min(size, short_rows.MAX_SIZE) if path is selection.across_rows else size
     values = make(kind, (rows, size), dtype, is_logits, seed)
     k = min(k, size, short_rows.MAX_K if path is selection.across_rows else size)
     seeds, steps = (np.arange(rows, dtype=np.uint64) ^ np.uint64(seed), np.arange(rows)) if per_row else (seed, 5)
@@ -72,7 +73,7 @@ def test_each_path_equals_the_definition(
 @pytest.mark.parametrize("path", PATHS)
 @given(size=st.integers(1, 3000), place=st.integers(0, 10**6), bad=st.sampled_from([np.nan, -np.nan, np.inf, -1e-7]))
 def test_each_path_finds_one_bad_value_anywhere(path, dtype, size, place, bad):
-    values = np.ones((3, size), dtype)
+    values = np.ones((3, min(size, short_rows.MAX_SIZE) if path is selection.across_rows else size), dtype)
     values.flat[place % values.size] = bad
     for is_logits in (False, True):
         _, status = path(distribution(values, is_logits), 1, as_streams(0, 0, (3,)), 2)
@@ -87,16 +88,17 @@ def test_long_rows_equal_the_definition_at_every_k(kind, is_logits, paths_taken)
     for k in (1, 100, 4000, 200_000, len(values)):
         drawn = gm.sample(**{"logits" if is_logits else "weights": values}, k=k, seed=1, fill=-1)
         np.testing.assert_array_equal(drawn, expected[:k])
-    assert paths_taken["by_screening"] == 3
+    assert paths_taken["by_screening"] == 4  # one is the pilot for k=4000
     assert paths_taken["by_sorting"] == 2
 
 
-def test_a_misled_pilot_costs_only_a_second_pass(paths_taken):
+def test_a_misled_pilot_costs_only_a_second_pass(paths_taken, monkeypatch):
+    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "2")
     k = 4000
     logits = np.zeros(700_000)
     logits[:: k // selection._PILOT_DRAWS | 1][:1000] = 50
     np.testing.assert_array_equal(gm.sample(logits=logits, k=k, seed=1), reference.first_k(logits, True, k, seed=1))
-    assert paths_taken["above_floor"] == 2
+    assert paths_taken["in_pieces"] == 2
 
 
 def test_many_short_rows_run_across_rows(paths_taken):

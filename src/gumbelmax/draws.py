@@ -138,7 +138,7 @@ def log_inclusion(logits: Floats, threshold: Floats, temperature: float) -> Floa
     with np.errstate(all="ignore"):
         # Subtracting in this order keeps the noise beside a huge logit.
         margin = np.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
-        return np.log(-np.expm1(-np.exp(margin)))  # type: ignore[no-any-return]
+        return np.log(-np.expm1(-np.exp(margin)))
 
 
 def summarise(keys: Floats, total: Total, law: Law) -> Summary:

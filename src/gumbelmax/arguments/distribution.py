@@ -1,5 +1,6 @@
 """Weights or logits of any container, dtype, layout and axis, seen as rows of items."""
 
+import copy
 import math
 from typing import Any, NoReturn
 
@@ -45,13 +46,20 @@ class Distribution:
             and values.flags.aligned
         )
 
+    def with_row(self, values: NDArray[Any]) -> "Distribution":
+        """The same law over one contiguous row, whose dtype is already that of kernels."""
+        other = copy.copy(self)
+        other.values, other.size, other.in_place = values[None], len(values), True
+        other.batch_shape, other.rows, other.axis = (), 1, 0
+        return other
+
     def tile(self, start: int, stop: int, first: int, last: int) -> NDArray[Any]:
         """Items `first:last` of rows `start:stop`, as kernels read them: a view if `in_place`, else a copy."""
         if self.values.ndim == 2:
             part = self.values[start:stop, first:last]
         else:
-            part = self.values[(*np.unravel_index(np.arange(start, stop), self.batch_shape), slice(first, last))]
-        return part if self.in_place else np.require(part, self.dtype, "CA")
+            part = self.values[..., first:last][np.unravel_index(np.arange(start, stop), self.batch_shape)]
+        return part if self.in_place else np.require(part, self.dtype, ["C", "A"])
 
     def take(self, rows: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[Any]:
         """The values of scattered items."""
@@ -59,7 +67,7 @@ class Distribution:
             taken = self.values[0][positions]
         else:
             taken = self.values[(*np.unravel_index(rows, self.values.shape[:-1]), positions)]
-        return taken.astype(self.dtype, copy=False)  # type: ignore[no-any-return]
+        return taken.astype(self.dtype, copy=False)
 
     def per_row(self, result: NDArray[Any]) -> Any:
         """One result for each row, in the caller's shape and container."""

@@ -28,7 +28,7 @@ def as_count(value: Any, name: str) -> int:
 
 
 def as_shape(value: Any, name: str) -> tuple[int, ...]:
-    if isinstance(value, Iterable) and getattr(value, "ndim", 1) and not isinstance(value, str):
+    if isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0 and not isinstance(value, str):
         return tuple(as_count(length, f"{name}[{axis}]") for axis, length in enumerate(value))
     return (as_count(value, name),)
 
@@ -42,4 +42,4 @@ def as_temperature(value: Any) -> float:
         raise ValueError(
             f"temperature is {value}; it must be 0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}"
         )
-    return value + 0.0  # type: ignore[no-any-return]
+    return value + 0.0

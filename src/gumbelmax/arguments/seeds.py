@@ -65,7 +65,7 @@ def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...]) ->
         words = np.array(value if isinstance(value, list | tuple) else words, object)
         for index, word in np.ndenumerate(words):
             as_word(word, f"{name}{list(index)}", bits)
-    return np.require(words.ravel(), np.uint64, "CA")
+    return np.require(words.ravel(), np.uint64, ["C", "A"])
 
 
 def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any = None) -> Streams:

@@ -11,13 +11,27 @@ import numpy as np
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, IntegerRows, ValueRows, helper, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, scratch
-from gumbelmax.kernels.toolkit.tracing import address, after, load, load_part, store, traced
-from gumbelmax.kernels.totals import added, each_lane, larger, largest, present_logits, relative_weights, summed
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, scratch, stack, where
+from gumbelmax.kernels.toolkit.tracing import (
+    added,
+    address,
+    after,
+    consecutive,
+    each_lane,
+    larger,
+    largest,
+    load,
+    load_part,
+    store,
+    store_part,
+    summed,
+    traced,
+)
+from gumbelmax.kernels.totals import present_logits, relative_weights
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value
 
 _FULL = 2**63 - 1
-_BATCH = 32 * WIDTH  # draws whose table lookups are in flight together
+_BATCH = 16 * WIDTH  # draws whose table lookups are in flight together
 
 
 class Table(NamedTuple):
@@ -39,6 +53,11 @@ def _as_floats(integers: Pointer) -> Pointer:
     return integers.view(np.float64)
 
 
+@traced
+def _all_unmasked(logits: Lanes) -> Lanes:
+    return ~logits.equals(-np.inf).any()
+
+
 @helper
 def _list_unmasked(values: Address, size: int, law: Law, items: Address, logits: Address) -> tuple[int, float]:
     """List the unmasked items and their logits. Return how many (-1 at a bad value), and the largest logit."""
@@ -49,9 +68,15 @@ def _list_unmasked(values: Address, size: int, law: Law, items: Address, logits:
             return -1, 0.0
         store(logits, start, present_logits(some, size - start, law))
         tops = larger(tops, load(logits, start))
-    for item in range(size):
-        items[count], logits[count] = item, logits[item]
-        count += logits[item] > -np.inf
+        if _all_unmasked(load(logits, start)):
+            store(logits, count, load(logits, start))
+            store(items, count, consecutive(start, size))
+            count += WIDTH
+        else:
+            for item in range(start, start + WIDTH):
+                logit = logits[item]
+                items[count], logits[count] = item, logit
+                count += logit > -np.inf
     return count, largest(tops)
 
 
@@ -104,33 +129,37 @@ def _build(values: Address, size: int, law: Law, entries: Address, space: Intege
 
 @traced
 def _draw_scratch() -> tuple[Pointer, Pointer]:
-    return scratch(np.uint64, _BATCH), scratch(np.int64, _BATCH)
+    return scratch(np.int64, _BATCH), scratch(np.int64, _BATCH)
 
 
 @traced
-def _toss(stream: Stream, first: Lanes, spins: Pointer, coins: Pointer) -> None:
-    w0, w1, w2, w3 = random_words(stream, Tag.ALIAS, first + lane_numbers(width=2 * WIDTH))
-    spins.store(joined(w0, w1))
+def _toss(table: Table, stream: Stream, first: Lanes, columns: Pointer, coins: Pointer) -> None:
+    """Draw columns and coins, and start fetching the columns' entries."""
+    w0, w1, w2, w3 = random_words(stream, Tag.ALIAS, first + lane_numbers())
     coins.store((joined(w2, w3) >> 1).view(np.int64))
+    spins = joined(w0, w1)
+    for lane in range(WIDTH):
+        column = spins[lane].multiply_high(table.columns.view(np.uint64)).view(np.int64)
+        (columns + lane).store(column)
+        (table.entries + 2 * column).prefetch()
 
 
 @traced
-def _column(spin: Lanes, columns: Lanes) -> Lanes:
-    return spin.multiply_high(columns.view(np.uint64)).view(np.int64)
+def _chosen(table: Table, columns: Pointer, coins: Pointer) -> Lanes:
+    entries = [table.entries + 2 * (columns + lane).load() for lane in range(WIDTH)]
+    thresholds, aliases = (stack([(entry + field).load() for entry in entries]) for field in range(2))
+    return where(coins.load(WIDTH) < thresholds, columns.load(WIDTH), aliases)
 
 
 @helper
 def _draw(table: Table, stream: Stream, first: int, count: int, out: Address) -> None:
-    spins, coins = _draw_scratch()
+    columns, coins = _draw_scratch()
     for start in range(0, count, _BATCH):
         batch, drawn = min(_BATCH, count - start), after(out, start)
-        for at in range(0, batch, 2 * WIDTH):
-            _toss(stream, first + start + at, after(spins, at), after(coins, at))
-        for at in range(batch):
-            column = _column(spins[at], table.columns)
-            # By masks: a branch on the coin would be mispredicted, and stall the lookups behind it.
-            swapped = -int(coins[at] >= table.entries[2 * column])
-            drawn[at] = column ^ (column ^ table.entries[2 * column + 1]) & swapped
+        for at in range(0, batch, WIDTH):
+            _toss(table, stream, first + start + at, after(columns, at), after(coins, at))
+        for at in range(0, batch, WIDTH):
+            store_part(after(drawn, at), batch - at, _chosen(table, after(columns, at), after(coins, at)))
         if table.has_masked:
             for at in range(batch):
                 drawn[at] = table.items[drawn[at]]

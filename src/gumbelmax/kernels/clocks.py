@@ -13,7 +13,7 @@ import numpy as np
 
 from gumbelmax.kernels.philox import LOW_WORD, Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, FloatRows, helper, kernel
-from gumbelmax.kernels.toolkit.elementary import log, whole_to_float
+from gumbelmax.kernels.toolkit.elementary import close_log, log, whole_to_float
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, scratch, shuffle, where
 from gumbelmax.kernels.toolkit.tracing import address, after, traced
 
@@ -48,6 +48,20 @@ def early_bell_of(stream: Stream, block: Lanes) -> Bell:
     return Bell(u * (1 / BLOCK + u * (1 / 2 / BLOCK + u * (1 / 3 / BLOCK))), words[2].astype(np.int32) & (BLOCK - 1))
 
 
+def close_exponential(word: Lanes, fraction: Lanes | float = 0.5) -> Lanes:
+    """-log(1 - V) in float32, within 2e-6 of itself, where V is `(word + fraction) / 2**32`."""
+    word = word.astype(np.uint32)
+    rest = ((~word).astype(np.float32) + (1.0 - fraction)) * 2.0**-32
+    return -close_log(rest, less_one=(word.astype(np.float32) + fraction) * -(2.0**-32))
+
+
+@traced
+def close_bell_of(stream: Stream, block: Lanes) -> Bell:
+    w0, w1, w2, _ = random_words(stream, Tag.BELL, block)
+    fraction = ((w1.astype(np.uint32) >> 12).view(np.int32).astype(np.float32) + 0.5) * 2.0**-20
+    return Bell(close_exponential(w0, fraction) * (1 / BLOCK), w2.astype(np.int32) & (BLOCK - 1))
+
+
 def uniform_from_below(word: Lanes) -> Lanes:
     return (word >> 1).view(np.int32).astype(np.float32) * 2.0**-31
 
@@ -76,7 +90,7 @@ def noise_at(stream: Stream, position: Lanes) -> Lanes:
     w0, w1, w2, w3 = random_words(stream, Tag.ITEM, position >> 2)
     even = (position & 1).equals(0)
     word = where((position & 2).equals(0), where(even, w0, w1), where(even, w2, w3))
-    return noise_from(bell_of(stream, position >> BLOCK_BITS), position, word)  # type: ignore[no-any-return]
+    return noise_from(bell_of(stream, position >> BLOCK_BITS), position, word)
 
 
 @traced
@@ -91,7 +105,8 @@ def _draw_bells(stream: Stream, start: Lanes) -> tuple[Bell, Pointer]:
 @traced
 def _store_noise(bells: Bell, words: Pointer, at: Lanes, out: Pointer) -> None:
     bell = Bell(*((field + (at >> BLOCK_BITS)).load() for field in bells))
-    (out + at).store(noise_from(bell, at + lane_numbers(), (words + at).load(WIDTH).astype(np.uint64)))
+    positions = at + lane_numbers(width=2 * WIDTH)
+    (out + at).store(noise_from(bell, positions, (words + at).load(2 * WIDTH).astype(np.uint64)))
 
 
 @traced
@@ -106,7 +121,7 @@ def draw_group(stream: Stream, start: int, count: int, out: Address) -> None:
     for at in range(0, count, 2 * BLOCK):
         block = (start + at) >> BLOCK_BITS
         draw_words(stream, block, block + 1, after(words, at))
-    for at in range(0, count, WIDTH):
+    for at in range(0, count, 2 * WIDTH):
         _store_noise(bells, words, at, out)
 
 

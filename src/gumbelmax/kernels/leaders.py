@@ -82,7 +82,7 @@ def _take_better(left: Pointer, right: Pointer, out: Pointer) -> Lanes:
     """Copy the better record. Return how far `right` advances; arithmetic keeps the choice free of branches."""
     advance = _precedes(right, left).astype(np.int64) * RECORD
     out.store(where(advance > 0, right.load(RECORD).view(np.int64), left.load(RECORD).view(np.int64)).view(np.float64))
-    return advance  # type: ignore[no-any-return]
+    return advance
 
 
 @helper

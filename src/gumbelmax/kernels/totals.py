@@ -4,12 +4,23 @@ import math
 
 import numpy as np
 
-from gumbelmax.kernels.clocks import GROUP, group_scratch
+from gumbelmax.kernels.clocks import BLOCK, GROUP, group_scratch
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.toolkit.compiling import FloatRows, ValueRows, kernel
 from gumbelmax.kernels.toolkit.elementary import exp
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, constant, lane_numbers, maximum, where
-from gumbelmax.kernels.toolkit.tracing import address, load, load_part, store, traced
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, lane_numbers, where
+from gumbelmax.kernels.toolkit.tracing import (
+    added,
+    address,
+    after,
+    each_lane,
+    larger,
+    largest,
+    load_part,
+    store,
+    summed,
+    traced,
+)
 from gumbelmax.kernels.values import Law, logits_of, widened
 
 
@@ -26,28 +37,8 @@ def relative_weights(logits: Lanes, top: Lanes, law: Law) -> Lanes:
 
 
 @traced
-def each_lane(number: Lanes) -> Lanes:
-    return number + constant([0.0] * WIDTH, np.float64)
-
-
-@traced
-def larger(left: Lanes, right: Lanes) -> Lanes:
-    return maximum(left, right)
-
-
-@traced
-def largest(numbers: Lanes) -> Lanes:
-    return numbers.reduce(maximum)
-
-
-@traced
-def added(left: Lanes, right: Lanes) -> Lanes:
-    return left + right  # type: ignore[no-any-return]
-
-
-@traced
-def summed(numbers: Lanes) -> Lanes:
-    return numbers.reduce(Lanes.__add__)
+def _block_weights(logits: Pointer, top: Lanes, law: Law) -> Lanes:
+    return relative_weights(logits.load(BLOCK), top, law).reduce(Lanes.__add__, WIDTH)
 
 
 @traced
@@ -75,7 +66,9 @@ def total_weights(values: ValueRows, law: Law, out: FloatRows) -> None:
                 store(logits, at, some)
                 tops = larger(tops, some)
             top, old_top = largest(tops), top
-            for at in range(0, count, WIDTH):
-                sums = added(sums, relative_weights(load(logits, at), top, law))
+            for at in range(count, count + (-count) % BLOCK):
+                logits[at] = -np.inf
+            for at in range(0, count, BLOCK):
+                sums = added(sums, _block_weights(after(logits, at), top, law))
             total = total * relative_weights(old_top, top, law) + summed(sums)
         out[row, 0], out[row, 1] = top, total

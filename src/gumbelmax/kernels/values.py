@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_UNDER, log, rough_log, whole_to_float
+from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_UNDER, close_log, log, rough_log, whole_to_float
 from gumbelmax.kernels.toolkit.lanes import Lanes, branch, constant, where
 from gumbelmax.kernels.toolkit.tracing import traced
 
@@ -78,12 +78,12 @@ def widened(values: Lanes) -> Lanes:
     return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
-def _log_weight(weights: Lanes) -> Lanes:
-    bits, limits = _signed(weights).astype(np.int64), np.finfo(weights.dtype)
-    # A subnormal is its bits times the smallest subnormal.
+def _normalised(weights: Lanes) -> tuple[Lanes, Lanes]:
+    """Normal numbers, and the powers of two that they lack. A subnormal is its bits times the smallest subnormal."""
+    bits, limits = _signed(weights), np.finfo(weights.dtype)
     subnormal = bits < 1 << limits.nmant
-    exponent = where(subnormal, constant(limits.minexp - limits.nmant, np.float64), 0.0)
-    return log(where(subnormal, whole_to_float(bits), weights.astype(np.float64)), exponent)
+    whole = bits.astype(np.float32) if weights.dtype == np.float32 else whole_to_float(bits)
+    return where(subnormal, whole, weights), where(subnormal, constant(limits.minexp - limits.nmant, weights.dtype), 0)
 
 
 def _logits(values: Lanes, law: Any, log_weight: Any) -> Lanes:
@@ -100,7 +100,13 @@ def _logits(values: Lanes, law: Any, log_weight: Any) -> Lanes:
 @traced
 def logits_of(values: Lanes, law: Law) -> Lanes:
     """The float64 logits before the temperature, with -inf for masked items."""
-    return _logits(values, law, _log_weight)
+    return _logits(values, law, lambda weights: log(*(part.astype(np.float64) for part in _normalised(weights))))
+
+
+@traced
+def close_logits(values: Lanes, law: Law) -> Lanes:
+    """`logits_of`, but a weight's logarithm may be off by 1e-6 * (1 + its size)."""
+    return _logits(values, law, lambda weights: close_log(*_normalised(weights)).astype(np.float64))
 
 
 def logits_from_above(values: Lanes, law: Law) -> Lanes:

@@ -79,7 +79,7 @@ def sample(
     """
     if k is None and not replace and fill is None and type(axis) is int and axis == -1 and type(step) is int:
         # One draw from one plain row is often called in a loop, where the general route would triple its time.
-        row = weights if logits is None else logits if weights is None else None
+        row: Any = weights if logits is None else logits if weights is None else None
         if type(row) is list:
             row = _plain_row(row)
         if type(row) is np.ndarray and row.ndim == 1 and row.dtype in _PLAIN_FLOATS and row.flags.c_contiguous:

@@ -1,7 +1,7 @@
 """The first k of each row: choose the fastest path, and run it on threads. All paths give the same answer."""
 
 import math
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import pairwise
 from operator import or_
 from typing import Any
@@ -16,23 +16,32 @@ from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys
-from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.sampling.tiles import Tile, cut, splits_rows
 from gumbelmax.threads import run_all, threads_for
 
-_PILOT_FROM = 1000  # the k from which a pilot race pays
+_PILOT_FROM = 1200  # the k from which a pilot race pays
 _PILOT_DRAWS = 200
 
 
 def first_k(batch: Distribution, k: int, streams: Streams) -> tuple[Positions, int]:
     """Each row's first k positions, padded with -1, and a status. Needs 1 <= k <= size."""
-    rows, size = batch.rows, batch.size
+    path, nanoseconds = _fastest_path(batch.rows, batch.size, k)
+    run = by_screening if path == "screening" else by_sorting if path == "sorting" else across_rows
+    return run(batch, k, streams, threads_for(nanoseconds))
+
+
+@lru_cache(maxsize=1024)
+def _fastest_path(rows: int, size: int, k: int) -> tuple[str, float]:
     # Nanoseconds for a row on one thread, fitted to measurements. They only need to rank the paths.
-    screening = 350 + 0.1 * size + min(0.4 * size, 600 * k) + 4.5 * k * math.log2(4 * k)
-    sorting = 130 + 5.5 * size + 2 * k + 10_000 / rows
-    across = (10 + size * (1.2 + 0.15 * k)) * max(1, 16 / rows) if k <= short_rows.MAX_K else math.inf
-    fastest = min(screening, sorting, across)
-    path = by_screening if fastest == screening else by_sorting if fastest == sorting else across_rows
-    return path(batch, k, streams, threads_for(fastest * rows))
+    each_draw = 60 if rows == 1 and k >= _PILOT_FROM else max(20, 22 * math.log2(k / 4))
+    costs = {
+        "screening": 330 + 0.09 * size + min(0.55 * size, 900 * k) + k * each_draw,
+        "sorting": 110 + 3.2 * size + 2 * k + 10_000 / rows,
+    }
+    if k <= short_rows.MAX_K and size <= short_rows.MAX_SIZE:
+        costs["across"] = (6 + size * (1.3 + 0.08 * k)) * max(1, 16 / rows)
+    path = min(costs, key=costs.__getitem__)
+    return path, costs[path] * rows
 
 
 def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
@@ -48,10 +57,19 @@ def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> 
 
 def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
     if batch.rows == 1 and k >= _PILOT_FROM:
-        winners, status = above_floor(batch, k, streams, threads, _likely_floor(batch, k, streams))
+        winners, status = in_pieces(batch, k, streams, threads, _likely_floor(batch, k, streams))
         if status != TOO_FEW:
             return winners, status
-    return above_floor(batch, k, streams, threads, LOWEST_KEY)
+    if not batch.in_place or splits_rows(batch.rows, threads):
+        return in_pieces(batch, k, streams, threads, LOWEST_KEY)
+    # The kernel shares out the rows: a task for each would spend a tenth of a short job in Python.
+    winners, next_row = np.empty((batch.rows, k), np.int64), np.zeros(1, np.int64)
+
+    def work(_: int) -> int:
+        space, segment = screened.workspace(k, batch.size, LOWEST_KEY)
+        return screened.first_k(batch.values, batch.law, streams, 0, LOWEST_KEY, space, segment, next_row, winners)
+
+    return winners, reduce(or_, run_all(work, range(threads), threads))
 
 
 def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
@@ -63,44 +81,50 @@ def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
     stride = k // _PILOT_DRAWS | 1
     values = np.ascontiguousarray(batch.values.reshape(-1)[::stride], batch.dtype)
     expected = k / stride
-    winners = np.empty((1, int(expected + 4 * math.sqrt(expected))), np.int64)
-    space = screened.workspace(winners.size, len(values))
-    if screened.first_k(values[None], batch.law, streams, 0, LOWEST_KEY, space, winners):
+    pilot = batch.with_row(values)
+    winners, status = by_screening(pilot, int(expected + 4 * math.sqrt(expected)), streams, 1)
+    if status:
         return LOWEST_KEY
     last = winners[0, -1:]
     return float(exact_keys(values[last], batch.law, streams, np.zeros(1, np.int64), last)[0, 0])
 
 
-def above_floor(
-    batch: Distribution, k: int, streams: Streams, threads: int, floor: float, first_item: int = 0
-) -> tuple[Positions, int]:
-    """The first k among the items whose rounded keys reach `floor`; noise starts at position `first_item`."""
+def in_pieces(batch: Distribution, k: int, streams: Streams, threads: int, floor: float) -> tuple[Positions, int]:
+    """Race tiles apart, and then their winners. Only items whose rounded keys reach `floor` take part."""
+    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place)
+    # With a floor, room for more than k spares the kernel from ordering them.
+    found, status = contenders(batch, k if floor == LOWEST_KEY else 2 * k, streams, tiles, threads, floor)
+    if status & BAD_VALUE or (floor == LOWEST_KEY and tiles[0].last == batch.size):
+        return found[0] if len(found) == 1 or status & BAD_VALUE else np.concatenate(found), status
+    positions = np.concatenate([part[part >= 0] for part in found])
+    rows = np.concatenate([np.nonzero(part >= 0)[0] + tile.start for tile, part in zip(tiles, found, strict=True)])
+    keys = exact_keys(batch.take(rows, positions), batch.law, streams, rows, positions)
+    if batch.rows == 1:
+        order = draw_order(keys, positions)[:k]
+        if len(order) == k and keys[0, order[-1]] >= floor:
+            return positions[order][None], 0
+        return np.pad(positions[order], (0, k - len(order)), constant_values=-1)[None], TOO_FEW
+    counts = np.bincount(rows, minlength=batch.rows)[:, None]
+    filled, winners = np.arange(k) < counts, np.full((batch.rows, k), -1)
+    winners[filled] = positions[draw_order(keys, positions, rows)][(counts.cumsum(0) - counts + np.arange(k))[filled]]
+    return winners, 0 if filled.all() else TOO_FEW
+
+
+def contenders(
+    batch: Distribution, k: int, streams: Streams, tiles: list[Tile], threads: int, floor: float, first_item: int = 0
+) -> tuple[tuple[Positions, ...], int]:
+    """For each tile, `screened.first_k`'s positions; and a status. The rows' noise starts at `first_item`."""
 
     def work(tile: Tile) -> tuple[Positions, int]:
         size, noise = tile.last - tile.first, streams_from(streams, tile.start, tile.stop)
-        out = np.empty((tile.stop - tile.start, min(k, size)), np.int64) if split else winners[tile.start : tile.stop]
-        space = screened.workspace(out.shape[1], size)
-        status = screened.first_k(batch.tile(*tile), batch.law, noise, first_item + tile.first, floor, space, out)
-        if not split:
-            return out, status
-        rows, ranks = np.nonzero(out >= 0)
-        return np.stack((rows + tile.start, out[rows, ranks])), status
+        out, first = np.empty((tile.stop - tile.start, min(k, size)), np.int64), first_item + tile.first
+        space = screened.workspace(out.shape[1], size, floor)
+        return out, screened.first_k(
+            batch.tile(*tile), batch.law, noise, first, floor, *space, np.zeros(1, np.int64), out
+        )
 
-    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place)
-    split = tiles[0].last < batch.size
-    winners = np.empty((batch.rows, k), np.int64)
-    parts, statuses = zip(*run_all(work, tiles, threads), strict=True)
-    status = reduce(or_, statuses)
-    if not split or status & BAD_VALUE:
-        return winners, status
-    rows, positions = np.concatenate(parts, axis=1)
-    keys = exact_keys(batch.take(rows, positions - first_item), batch.law, streams, rows, positions)
-    ordered = positions[draw_order(keys, positions, rows if batch.rows > 1 else None)]
-    counts = np.bincount(rows, minlength=batch.rows)[:, None]
-    found = np.arange(k) < counts
-    winners[:] = -1
-    winners[found] = ordered[(counts.cumsum(0) - counts + np.arange(k))[found]]
-    return winners, 0 if found.all() else TOO_FEW
+    found, statuses = zip(*run_all(work, tiles, threads), strict=True)
+    return found, reduce(or_, statuses)
 
 
 def by_sorting(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:

@@ -18,6 +18,11 @@ class Tile(NamedTuple):
     last: int
 
 
+def splits_rows(rows: int, threads: int) -> bool:
+    """Whether there are too few rows to keep the threads evenly busy."""
+    return rows < 2 * threads and rows % threads > 0
+
+
 def cut(rows: int, size: int, threads: int, *, copied: bool = False, whole_rows: bool = False) -> list[Tile]:
     """Cut across rows where there are enough of them, and otherwise within rows, at multiples of GROUP."""
     if threads == 1 and not (copied and rows * size > _SMALLEST_COPY):
@@ -27,7 +32,7 @@ def cut(rows: int, size: int, threads: int, *, copied: bool = False, whole_rows:
         # At least a cache line's worth of rows, in case it is the rows that are adjacent.
         height = max(1 if whole_rows else min(rows, 16), area // size)
         return _grid(rows, size, height, size if whole_rows else area // height)
-    if rows < 2 * threads and rows % threads and not whole_rows:
+    if splits_rows(rows, threads) and not whole_rows:
         return _grid(rows, size, rows, -(-size // threads))
     # Each thread starts on a large share. Smaller ones follow, so that all finish together.
     tiles, start = [], 0

@@ -20,6 +20,8 @@ _ATANH_SERIES = (
     0.15331710618210773,
     0.14616585424888623,
 )
+# A Chebyshev fit of log(1 + f) / f from sqrt(1/2) - 1 to sqrt(2) - 1, off by 2e-07.
+_LOG1P_SERIES = (0.99999997, -0.50000376, 0.3333461, -0.24968865, 0.19913178, -0.17278583, 0.16127973, -0.098964312)
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(1, 14))
 
 # A float's bits trace its logarithm by chords, which sag by at most 0.05966. Three float32 roundings of a result
@@ -62,6 +64,24 @@ def exp(x: Lanes) -> Lanes:
     r = inside - power * _LN2_LEADING - power * _LN2_REST
     scaled = (1.0 + r * _polynomial(r, _EXP_SERIES)).view(np.int64) + (rounded.view(np.int64) << 52)
     return where(x > -708.0, scaled.view(np.float64), 0.0)
+
+
+def close_log(x: Lanes, exponent: Lanes | None = None, less_one: Lanes | None = None) -> Lanes:
+    """log(x * 2**exponent) in float32, for positive, normal float32 or float64 `x`.
+
+    The error is below 1e-6 of the result, plus that of rounding `x` to float32. A caller who knows `x - 1` better
+    than `x` avoids the latter by passing it.
+    """
+    point, integer = np.finfo(x.dtype).nmant, f"i{x.dtype.itemsize}"
+    root_half = int(x.dtype.type(math.sqrt(0.5)).view(integer))
+    shifted = x.view(integer) - root_half
+    power = (shifted >> point).astype(np.int32).astype(np.float32)
+    f = ((shifted & (2**point - 1)) + root_half).view(x.dtype).astype(np.float32) - 1.0
+    if less_one is not None:
+        f = where(power.equals(0.0), less_one, f)
+    if exponent is not None:
+        power += exponent.astype(np.float32)
+    return power * math.log(2) + f * _polynomial(f, _LOG1P_SERIES)
 
 
 def rough_log(x: Lanes) -> Lanes:

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
+from numba.core import cgutils
 from numpy.typing import DTypeLike
 
 WIDTH = 16
@@ -70,7 +71,8 @@ class Lanes:
     """A vector, or with `width` None a scalar. Scalars broadcast; dtypes never convert by themselves."""
 
     def __init__(self, value: Any, dtype: DTypeLike) -> None:
-        self.value, self.dtype = value, np.dtype(dtype)
+        self.value = value
+        self.dtype: np.dtype[Any] = np.dtype(dtype)
         self.width: int | None = getattr(value.type, "count", None)
 
     __add__ = __radd__ = _arithmetic("add", floating="fadd")
@@ -178,6 +180,12 @@ class Pointer:
         """The elements at the next WIDTH offsets. Scalar loads: hardware gathers are no faster."""
         return stack([(self + (offsets + lane).load()).load() for lane in range(WIDTH)])
 
+    def unless(self, condition: Lanes, other: Pointer) -> Pointer:
+        return Pointer(_builders[-1].select(condition.value, other.value, self.value), self.dtype)
+
+    def fetch_add(self, amount: Lanes) -> Lanes:
+        return Lanes(_builders[-1].atomic_rmw("add", self.value, amount.value, "monotonic"), self.dtype)
+
     def prefetch(self) -> None:
         """Start loading this cache line. Any address is allowed."""
         _call("llvm.prefetch.p0", ir.VoidType(), self._as(ir.IntType(8)), _INDEX(0), _INDEX(3), _INDEX(1))
@@ -240,6 +248,22 @@ def minimum(left: Lanes, right: Operand) -> Lanes:
     return where(first < second, first, second)
 
 
+def either_is_nan(left: Lanes, right: Lanes) -> Lanes:
+    return Lanes(_builders[-1].fcmp_unordered("uno", left.value, right.value), np.bool_)
+
+
+def reduce_each(vectors: Sequence[Lanes], combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
+    """Reduce vector `i` into lane `i`, for as many vectors as lanes. Pairs share each shuffle."""
+    width = span = len(vectors)
+    while len(vectors) > 1:
+        span //= 2
+        fronts = [lane for lane in range(2 * width) if not lane & span]
+        backs = [lane + span for lane in fronts]
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [combine(shuffle(a, b, fronts), shuffle(a, b, backs)) for a, b in pairs]
+    return vectors[0]
+
+
 def branch(condition: Lanes, then: Callable[[], Lanes], otherwise: Callable[[], Lanes]) -> Lanes:
     """Like `where` on a scalar condition, but only the chosen side runs."""
     builder, arms = _builders[-1], []
@@ -251,6 +275,12 @@ def branch(condition: Lanes, then: Callable[[], Lanes], otherwise: Callable[[], 
     for lanes, block in arms:
         result.add_incoming(lanes.value, block)
     return Lanes(result, arms[0][0].dtype)
+
+
+def repeat(count: Lanes, body: Callable[[Lanes], None]) -> None:
+    """A loop at run time, over the int64s below `count`."""
+    with cgutils.for_range(_builders[-1], count.value) as loop:
+        body(Lanes(loop.index, np.int64))
 
 
 def scratch(dtype: DTypeLike, size: int) -> Pointer:

@@ -123,11 +123,6 @@ def store(pointer: Pointer, at: Lanes, values: Lanes) -> None:
 
 
 @traced
-def any_lane(flags: Lanes) -> Lanes:
-    return flags.any()
-
-
-@traced
 def consecutive(first: Lanes, stop: Lanes) -> Lanes:
     """WIDTH positions from `first`. Lanes past the end repeat the last one, so they are safe to read."""
     return lanes.minimum(first + lanes.lane_numbers(), stop - 1)
@@ -135,10 +130,13 @@ def consecutive(first: Lanes, stop: Lanes) -> Lanes:
 
 @traced
 def load_part(pointer: Pointer, count: Lanes) -> Lanes:
-    """The next WIDTH elements. If only `count` exist, the last is repeated."""
+    """The next WIDTH elements. If only `count` exist, the first fills the other lanes."""
 
     def partial() -> Lanes:
-        return lanes.stack([(pointer + lanes.minimum(count - 1, lane)).load() for lane in range(lanes.WIDTH)])
+        padded = lanes.scratch(pointer.dtype, lanes.WIDTH)
+        padded.store(lanes.broadcast(pointer.load(), lanes.WIDTH))
+        lanes.repeat(count, lambda lane: (padded + lane).store((pointer + lane).load()))
+        return padded.load(lanes.WIDTH)
 
     return lanes.branch(count >= lanes.WIDTH, lambda: pointer.load(lanes.WIDTH), partial)
 
@@ -152,8 +150,40 @@ def store_part(pointer: Pointer, count: Lanes, values: Lanes) -> None:
         return count
 
     def partial() -> Lanes:
-        for lane in reversed(range(lanes.WIDTH)):  # spare lanes land on the last element, before its own lane does
-            (pointer + lanes.minimum(count - 1, lane)).store(values[lane])
+        spilled = lanes.scratch(pointer.dtype, lanes.WIDTH)
+        spilled.store(values)
+        lanes.repeat(count, lambda lane: (pointer + lane).store((spilled + lane).load()))
         return count
 
     lanes.branch(count >= lanes.WIDTH, whole, partial)
+
+
+@traced
+def claim(counter: Pointer, amount: Lanes) -> Lanes:
+    """Add to a counter that threads share, and return its value before."""
+    return counter.fetch_add(amount)
+
+
+@traced
+def each_lane(number: Lanes) -> Lanes:
+    return number + lanes.constant([0.0] * lanes.WIDTH, "f8")
+
+
+@traced
+def larger(left: Lanes, right: Lanes) -> Lanes:
+    return lanes.maximum(left, right)
+
+
+@traced
+def largest(numbers: Lanes) -> Lanes:
+    return numbers.reduce(lanes.maximum)
+
+
+@traced
+def added(left: Lanes, right: Lanes) -> Lanes:
+    return left + right
+
+
+@traced
+def summed(numbers: Lanes) -> Lanes:
+    return numbers.reduce(Lanes.__add__)

@@ -1,0 +1,155 @@
+"""Upper bounds on keys: one for each block, from its maximum and its bell, and one for each item of an opened block.
+
+No key in a block exceeds `max logit - temperature * log(first bell)`, and no item's key exceeds
+`logit - temperature * log(first bell + V)`. Each bound is the float64 sum of a bound on each term. Rounding is
+monotonic, so it is never below the rounded key, whatever the size of the logits.
+"""
+
+from operator import or_
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, Bell, draw_words, early_bell_of, uniform_from_below
+from gumbelmax.kernels.leaders import Row
+from gumbelmax.kernels.toolkit.compiling import Address, helper
+from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_OVER, rough_log
+from gumbelmax.kernels.toolkit.lanes import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    branch,
+    constant,
+    either_is_nan,
+    lane_numbers,
+    maximum,
+    minimum,
+    reduce_each,
+    scratch,
+    where,
+)
+from gumbelmax.kernels.toolkit.tracing import after, traced
+from gumbelmax.kernels.values import Law, from_ordinal, logits_from_above, out_of_range, to_ordinal
+
+_CACHE_LINE = 64
+_READ_AHEAD = 8192  # bytes: memory keeps arriving while Philox runs. 1,024 was 1.3x slower, 16,384 no faster.
+
+
+class Blocks(NamedTuple):
+    """A row as blocks. A partial last block is read from a copy, filled up with its last value."""
+
+    row: Any
+    size: Any
+    last: Any
+
+
+@traced
+def block_scratch(values: Pointer) -> Pointer:
+    return scratch(values.dtype, BLOCK)
+
+
+@traced
+def _values_of(blocks: Blocks, block: Lanes) -> Pointer:
+    return (blocks.row.values + block * BLOCK).unless(block.equals(blocks.size >> BLOCK_BITS), blocks.last)
+
+
+@traced
+def _prefetch(blocks: Blocks, block: Lanes, ahead: Lanes) -> None:
+    start = (blocks.row.values + block * BLOCK).view(np.uint8) + ahead
+    for line in range(0, BLOCK * blocks.row.values.dtype.itemsize, _CACHE_LINE):
+        (start + line).prefetch()
+
+
+def _key_bounds(values: Lanes, early_clocks: Lanes, law: Law) -> Lanes:
+    # The margin also covers the few float32 roundings in the clocks' bounds, each 6e-8 of the clock.
+    noise = (ROUGH_LOG_OVER - rough_log(early_clocks)).astype(np.float64)
+    return logits_from_above(values, law) + noise * law.temperature
+
+
+@traced
+def _start_scan(values: Pointer) -> tuple[Pointer, Lanes]:
+    lowest = to_ordinal(constant([0] * WIDTH, values.dtype))
+    return scratch(lowest.dtype, WIDTH * WIDTH), lowest
+
+
+@traced
+def _scan(block: Pointer, law: Any, highest: Pointer, lowest: Lanes) -> Lanes:
+    """Store WIDTH ordinals whose largest is the block's. Return `lowest`, lowered if a value may be bad."""
+    values = block.load(BLOCK)
+
+    def by_ordinals() -> Lanes:
+        ordinals = to_ordinal(values)
+        highest.store(ordinals.reduce(maximum, WIDTH))
+        return minimum(lowest, ordinals.reduce(minimum, WIDTH))
+
+    def by_floats() -> Lanes:  # half the instructions, but blind to a weight's sign, and to flushed subnormals
+        highest.store(to_ordinal(values.reduce(maximum, WIDTH)))
+        has_nan = either_is_nan(values[: BLOCK // 2], values[BLOCK // 2 :]).reduce(or_, WIDTH)
+        return where(has_nan, np.iinfo(lowest.dtype).min, lowest)
+
+    return branch(law.is_logits, by_floats, by_ordinals) if values.dtype.kind == "f" else by_ordinals()
+
+
+@traced
+def _bound_group(row: Row, first: Lanes, count: Lanes, highest: Pointer, out: Pointer) -> Lanes:
+    """Bound WIDTH blocks, of which `count` exist. Return their largest ordinals."""
+    present = lane_numbers() < count
+    maxima = where(present, reduce_each([(highest + at * WIDTH).load(WIDTH) for at in range(WIDTH)], maximum), 0)
+    bell = early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + lane_numbers())
+    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bell.first, row.law), -np.inf))
+    return maxima
+
+
+@traced
+def _has_bad_value(row: Row, lowest: Lanes, highest: Lanes) -> Lanes:
+    return out_of_range(lowest, highest, row.values.dtype, row.law).any()
+
+
+@helper
+def bound_blocks(blocks: Blocks, first: int, count: int, out: Address) -> bool:
+    """Bound `count` blocks from `first`, then write -inf up to a multiple of BLOCK. Return False at a bad value."""
+    row = blocks.row
+    highest, lowest = _start_scan(row.values)
+    for group in range(0, count, WIDTH):
+        for at in range(min(WIDTH, count - group)):
+            _prefetch(blocks, first + group + at, _READ_AHEAD)
+            lowest = _scan(_values_of(blocks, first + group + at), row.law, after(highest, at * WIDTH), lowest)
+        if _has_bad_value(row, lowest, _bound_group(row, first + group, count - group, highest, after(out, group))):
+            return False
+    for at in range(count, count + (-count) % BLOCK):
+        out[at] = -np.inf
+    return True
+
+
+@traced
+def _start_opening(row: Row, first: Lanes, chosen: Pointer) -> tuple[Bell, Pointer]:
+    bells = early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + chosen.load(WIDTH))
+    stored = Bell(scratch(np.float32, WIDTH), scratch(np.int32, WIDTH))
+    stored.first.store(bells.first)
+    stored.ringer.store(bells.ringer)
+    return stored, scratch(np.uint32, WIDTH * BLOCK)
+
+
+@traced
+def _bound_opened(values: Pointer, law: Law, words: Pointer, bells: Bell, slot: Lanes, out: Pointer) -> None:
+    rings = lane_numbers(np.int32, BLOCK).equals((bells.ringer + slot).load())
+    waits = where(rings, 0.0, uniform_from_below((words + slot * BLOCK).load(BLOCK)))
+    (out + slot * BLOCK).store(_key_bounds(values.load(BLOCK), waits + (bells.first + slot).load(), law))
+
+
+@helper
+def bound_items(blocks: Blocks, first: int, chosen: Address, count: int, out: Address) -> None:
+    """Bound every item of `count` <= WIDTH blocks, whose numbers count from `first`."""
+    row = blocks.row
+    bells, words = _start_opening(row, first, chosen)
+    skipped = row.first_item >> BLOCK_BITS
+    for slot in range(0, count, 2):
+        block, other = first + chosen[slot], first + chosen[min(slot + 1, count - 1)]
+        _prefetch(blocks, block, 0)
+        _prefetch(blocks, other, 0)
+        draw_words(row.stream, skipped + block, skipped + other, after(words, slot * BLOCK))
+    for slot in range(count):
+        block = first + chosen[slot]
+        _bound_opened(_values_of(blocks, block), row.law, words, bells, slot, out)
+        for at in range(min(BLOCK, blocks.size - block * BLOCK), BLOCK):
+            out[slot * BLOCK + at] = -np.inf
