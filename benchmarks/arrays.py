@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import median
@@ -120,9 +121,8 @@ def main() -> None:
     parser.add_argument("--all-inputs", action="store_true", help=f"time each of: {', '.join(INPUTS)}")
     parser.add_argument("words", nargs="*", help="time only workloads with one of these in their name; store nothing")
     options = parser.parse_args()
-    print(
-        "| work | input | gumbelmax | fastest rival | ratio (range) | target | time / `torch.amax` | memory / input |"
-    )
+    warnings.filterwarnings("ignore", module="rivals")
+    print("| work | input | gumbelmax | fastest rival | ratio (range) | target | time / `amax` | memory / input |")
     print("|---" * 8 + "|")
     rows = []
     for workload in WORKLOADS:

@@ -103,6 +103,18 @@ def test_the_rough_log_keeps_its_stated_bounds(dtype):
     assert -elementary.ROUGH_LOG_UNDER < error.min() < error.max() < elementary.ROUGH_LOG_OVER
 
 
+def test_close_clocks_and_logs_keep_their_stated_errors():
+    rng = np.random.default_rng(0)
+    close_exponential, close_log = compiled(clocks.close_exponential), compiled(elementary.close_log)
+    words = np.concatenate(
+        [np.arange(50), 2**32 - 1 - np.arange(50), 2 ** rng.uniform(0, 32, 3000), rng.uniform(0, 2**32, 9000)]
+    )
+    words = words.astype(np.uint64)
+    np.testing.assert_allclose([close_exponential((w,)) for w in words], -np.log1p(-(words + 0.5) / 2**32), rtol=2e-6)
+    points = np.exp([*rng.uniform(-708, 709, 3000), *rng.uniform(-1, 1, 3000)])
+    np.testing.assert_allclose([close_log((x,)) for x in points], np.log(points), rtol=1e-6, atol=1e-7)
+
+
 def test_clocks_are_independent_exponentials_at_every_place_in_a_block():
     uniform = np.exp(-np.exp(-gm.gumbel_noise((40_000, 128), seed=3)))
     assert stats.kstest(uniform.ravel(), "uniform").pvalue > reference.FALSE_ALARM

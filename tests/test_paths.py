@@ -102,7 +102,7 @@ def test_a_misled_pilot_costs_only_a_second_pass(paths_taken, monkeypatch):
 
 
 def test_many_short_rows_run_across_rows(paths_taken):
-    logits = make("normal", (50_001, 8), np.float32, True)
+    logits = make("normal", (2_000_001, 8), np.float32, True)
     np.testing.assert_array_equal(gm.sample(logits=logits, seed=1), reference.first_k(logits, True, 1, seed=1)[:, 0])
     assert paths_taken == {"across_rows": 1}
 

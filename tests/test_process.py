@@ -99,7 +99,8 @@ def test_a_cpu_without_vector_extensions_gives_the_same_bits(tmp_path):
 import hashlib, numpy as np, gumbelmax as gm
 weights = (np.arange(60_000) % 1999 / 2**20).astype(np.float16).reshape(3, -1)
 draws = gm.race(weights, 9, seed=1)
-print(hashlib.sha256(draws.items.tobytes() + draws.keys.tobytes() + gm.sample(weights, 99, replace=True, seed=1).tobytes()).hexdigest())
+results = draws.items, draws.keys, gm.sample(weights, 99, replace=True, seed=1)
+print(hashlib.sha256(b"".join(result.tobytes() for result in results)).hexdigest())
 """
     generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
     assert run_python(code, env=generic) == run_python(code)

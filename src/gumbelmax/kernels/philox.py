@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gumbelmax.kernels.toolkit.compiling import Word, Words
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, broadcast, stack, where
+from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer, branch, broadcast, stack, where
 from gumbelmax.kernels.toolkit.tracing import traced
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
@@ -71,8 +71,8 @@ def _per_row(values: Pointer, count: Lanes, rows: Lanes) -> Lanes:
         return (values + where(count > 1, rows, 0)).load()
     return branch(
         count > 1,
-        lambda: stack([(values + rows[lane]).load() for lane in range(WIDTH)]),
-        lambda: broadcast(values.load(), WIDTH),
+        lambda: stack([(values + rows[lane]).load() for lane in range(len(rows))]),
+        lambda: broadcast(values.load(), rows.width),
     )
 
 

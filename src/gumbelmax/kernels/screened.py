@@ -23,7 +23,7 @@ from gumbelmax.kernels.toolkit.compiling import (
     kernel,
 )
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, maximum, scratch, where
-from gumbelmax.kernels.toolkit.tracing import address, after, claim, traced
+from gumbelmax.kernels.toolkit.tracing import address, after, claim, lowest_bit, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law
 
 _SEGMENT = 2048  # the fewest blocks bounded at a time; their values are still cached when they are opened
@@ -77,11 +77,6 @@ def _reaching(bounds: Pointer, cut: Lanes) -> Lanes:
     return (bounds.load(BLOCK) >= cut).bitmask()
 
 
-@traced
-def _lowest_bit(flags: Lanes) -> Lanes:
-    return flags.trailing_zeros()
-
-
 @helper
 def _take_best(bounds: Address, count: int, wanted: int, floor: float, places: Address) -> tuple[int, float]:
     """List the places of roughly the `wanted` best bounds that reach the floor, and strike those bounds out.
@@ -104,7 +99,7 @@ def _take_best(bounds: Address, count: int, wanted: int, floor: float, places: A
     for at in range(0, count, BLOCK):
         flags = _reaching(after(bounds, at), cut)
         while flags:
-            place = at + _lowest_bit(flags)
+            place = at + lowest_bit(flags)
             places[taken], bounds[place] = place, -np.inf
             taken, flags = taken + 1, flags & (flags - 1)
     return taken, cut

@@ -25,7 +25,7 @@ from gumbelmax.kernels.values import Law, logits_of, widened
 
 
 @traced
-def present_logits(values: Lanes, count: Lanes, law: Law) -> Lanes:
+def _present_logits(values: Lanes, count: Lanes, law: Law) -> Lanes:
     """The logits of the first `count` lanes, with the others masked."""
     return where(lane_numbers() < count, logits_of(values, law), -np.inf)
 
@@ -62,7 +62,7 @@ def total_weights(values: ValueRows, law: Law, out: FloatRows) -> None:
         for start in range(0, size, GROUP):
             count, tops, sums = min(GROUP, size - start), each_lane(top), each_lane(0.0)
             for at in range(0, count, WIDTH):
-                some = present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
+                some = _present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
                 store(logits, at, some)
                 tops = larger(tops, some)
             top, old_top = largest(tops), top

@@ -4,7 +4,7 @@ Floats are compared, tested and widened through their bits, which sees NaN and s
 weights alive when the process has set the CPU to flush them to zero.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -29,8 +29,8 @@ BAD_VALUE, TOO_FEW = 1, 2
 class Law(NamedTuple):
     """How values become a distribution."""
 
-    is_logits: bool
-    temperature: float
+    is_logits: Annotated[Any, bool]  # `Lanes` inside traced functions
+    temperature: Annotated[Any, float]
 
 
 def _signed(values: Lanes) -> Lanes:
@@ -84,6 +84,21 @@ def _normalised(weights: Lanes) -> tuple[Lanes, Lanes]:
     subnormal = bits < 1 << limits.nmant
     whole = bits.astype(np.float32) if weights.dtype == np.float32 else whole_to_float(bits)
     return where(subnormal, whole, weights), where(subnormal, constant(limits.minexp - limits.nmant, weights.dtype), 0)
+
+
+def exact_weights(values: Lanes) -> Lanes:
+    """Weights as float64, whatever the CPU does with narrower subnormals."""
+    numbers = widened(values)
+    if numbers.dtype == np.float64:
+        return numbers
+    size, exponent = _normalised(numbers)
+    return size.astype(np.float64) * where(exponent.astype(np.float64) < 0, constant(2.0**-149, np.float64), 1.0)
+
+
+@traced
+def is_unmasked(values: Lanes, law: Law) -> Lanes:
+    numbers = widened(values)
+    return where(law.is_logits, numbers > -np.inf, _signed(numbers) > 0)
 
 
 def _logits(values: Lanes, law: Any, log_weight: Any) -> Lanes:

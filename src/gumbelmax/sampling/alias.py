@@ -19,7 +19,7 @@ from gumbelmax.sampling.selection import first_k
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
-_BUILD_NANOSECONDS, _DRAW_NANOSECONDS = 10, 3  # for each item; for each draw
+_BUILD_NANOSECONDS, _DRAW_NANOSECONDS = 4, 2  # for each item; for each draw
 
 
 class AliasTable:
@@ -56,7 +56,7 @@ class AliasTable:
             self._items, status = first_k(batch, 1, as_streams(0, 0, ()))
             self._entries = np.zeros((1, 2), np.int64)
         else:
-            self._entries, self._items, status = _build(batch, 0)
+            self._entries, self._items, status = _build(batch)
         if status:
             batch.refuse(1)
 
@@ -76,15 +76,15 @@ class AliasTable:
         return to_caller(drawn, self._device)
 
 
-def _build(batch: Distribution, row: int) -> tuple[Positions, Positions, int]:
-    """One row's entries, the items of its columns (none if no item is masked), and a status."""
-    table, space = alias.table_space(batch.size)
-    columns = alias.build(batch.tile(row, row + 1, 0, batch.size), batch.law, table, space)
+def _build(batch: Distribution) -> tuple[Positions, Positions, int]:
+    """A single row's entries, the items of its columns (none if no item is masked), and a status."""
+    entries, items = alias.table_space(batch.size)
+    columns = alias.build(batch.tile(0, 1, 0, batch.size), batch.law, entries, items)
     if columns <= 0:
-        return table, space, BAD_VALUE if columns else TOO_FEW
+        return entries, items, BAD_VALUE if columns else TOO_FEW
     if columns == batch.size:
-        return table, np.empty((1, 0), np.int64), 0
-    return table[:columns].copy(), space[:1, :columns].copy(), 0
+        return entries[:columns], np.empty((1, 0), np.int64), 0
+    return entries[:columns].copy(), items[:, :columns].copy(), 0
 
 
 def _draw(entries: Positions, items: Positions, streams: Streams, out: Positions) -> None:
@@ -103,7 +103,7 @@ def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Pos
     drawn = np.empty((batch.rows, k), np.int64)
     threads = threads_for(batch.rows * (100 + _BUILD_NANOSECONDS * batch.size + _DRAW_NANOSECONDS * k))
     if batch.rows == 1 and threads > 1:
-        entries, items, status = _build(batch, 0)
+        entries, items, status = _build(batch)
         if status:
             drawn[:] = -1
         else:

@@ -39,7 +39,7 @@ def _fastest_path(rows: int, size: int, k: int) -> tuple[str, float]:
         "sorting": 110 + 3.2 * size + 2 * k + 10_000 / rows,
     }
     if k <= short_rows.MAX_K and size <= short_rows.MAX_SIZE:
-        costs["across"] = (6 + size * (1.3 + 0.08 * k)) * max(1, 16 / rows)
+        costs["across"] = (6 + size * (1.3 + 0.08 * k)) * max(1, short_rows.LANES / rows)
     path = min(costs, key=costs.__getitem__)
     return path, costs[path] * rows
 

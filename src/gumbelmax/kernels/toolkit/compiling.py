@@ -47,7 +47,9 @@ Vector: TypeAlias = Any
 
 def _declared_type(hint: Any, dtype: np.dtype[Any]) -> Any:
     if hasattr(hint, "__metadata__"):
-        return hint.__metadata__[0](dtype)
+        hint = hint.__metadata__[0]
+    if not isinstance(hint, type):
+        return hint(dtype)
     if issubclass(hint, tuple):
         fields = get_type_hints(hint, include_extras=True).values()
         return types.BaseTuple.from_types([_declared_type(field, dtype) for field in fields], hint)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gumbelmax.kernels.toolkit.lanes import Lanes, Operand, maximum, where
+from gumbelmax.kernels.toolkit.lanes import Lanes, Operand, maximum, multiply_add, where
 
 # The leading part has 40 bits, so its product with any exponent is exact.
 _LN2_LEADING, _LN2_REST = float.fromhex("0x1.62e42fefa2p-1"), 7.371002565167799e-13
@@ -35,7 +35,7 @@ def _bits(number: float) -> int:
 
 def _polynomial(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
     # Estrin's scheme: its chain of dependent operations is a third as long as Horner's.
-    pairs = [low + x * high for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
+    pairs = [multiply_add(x, high, low) for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
     rest = coefficients[2 * len(pairs) :]
     return pairs[0] if len(coefficients) == 2 else _polynomial(x * x, [*pairs, *rest])
 
@@ -81,7 +81,7 @@ def close_log(x: Lanes, exponent: Lanes | None = None, less_one: Lanes | None = 
         f = where(power.equals(0.0), less_one, f)
     if exponent is not None:
         power += exponent.astype(np.float32)
-    return power * math.log(2) + f * _polynomial(f, _LOG1P_SERIES)
+    return multiply_add(power, math.log(2), f * _polynomial(f, _LOG1P_SERIES))
 
 
 def rough_log(x: Lanes) -> Lanes:

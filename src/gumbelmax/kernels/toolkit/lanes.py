@@ -2,7 +2,7 @@
 
 A `Lanes` stands for a vector (or scalar) in the function being compiled, and each operator emits one LLVM
 instruction. LLVM maps any width onto the CPU at hand, so one source serves AVX-512, AVX2 and NEON, and nothing rests
-on the auto-vectoriser. Arithmetic is plain IEEE, never fused or reordered: every CPU gives the same bits.
+on the auto-vectoriser. Float64 arithmetic is plain IEEE, never fused or reordered: every CPU gives the same bits.
 
 Python control flow runs while compiling: `for` unrolls, and `if` specialises. Use `where` or `branch` at run time.
 """
@@ -176,9 +176,9 @@ class Pointer:
         assert lanes.dtype == self.dtype, f"storing {lanes.dtype} in {self.dtype}"
         _builders[-1].store(lanes.value, self._as(lanes.value.type), align=1)
 
-    def gather(self, offsets: Pointer) -> Lanes:
-        """The elements at the next WIDTH offsets. Scalar loads: hardware gathers are no faster."""
-        return stack([(self + (offsets + lane).load()).load() for lane in range(WIDTH)])
+    def gather(self, offsets: Pointer, width: int = WIDTH) -> Lanes:
+        """The elements at the next `width` offsets. Scalar loads: hardware gathers are no faster."""
+        return stack([(self + (offsets + lane).load()).load() for lane in range(width)])
 
     def unless(self, condition: Lanes, other: Pointer) -> Pointer:
         return Pointer(_builders[-1].select(condition.value, other.value, self.value), self.dtype)
@@ -246,6 +246,15 @@ def maximum(left: Lanes, right: Operand) -> Lanes:
 def minimum(left: Lanes, right: Operand) -> Lanes:
     first, second = _matched(left, right)
     return where(first < second, first, second)
+
+
+def multiply_add(left: Lanes, right: Operand, addend: Operand) -> Lanes:
+    """`left * right + addend`. In float32, which only screens use, it is fused where the CPU can."""
+    if left.dtype != np.float32:
+        return left * right + addend
+    values = [_matched(left, operand)[1].value for operand in (left, right, addend)]
+    suffix = f"v{left.width}f32" if left.width else "f32"
+    return Lanes(_call(f"llvm.fmuladd.{suffix}", left.value.type, *values), left.dtype)
 
 
 def either_is_nan(left: Lanes, right: Lanes) -> Lanes:

@@ -123,9 +123,8 @@ def store(pointer: Pointer, at: Lanes, values: Lanes) -> None:
 
 
 @traced
-def consecutive(first: Lanes, stop: Lanes) -> Lanes:
-    """WIDTH positions from `first`. Lanes past the end repeat the last one, so they are safe to read."""
-    return lanes.minimum(first + lanes.lane_numbers(), stop - 1)
+def lowest_bit(flags: Lanes) -> Lanes:
+    return flags.trailing_zeros()
 
 
 @traced
