@@ -13,7 +13,8 @@ test: .venv/dev.installed
 	$(BIN)/pytest -q
 
 bench: .venv/bench.installed
-	$(BIN)/python benchmarks/arrays.py $(ARGS)
+	$(BIN)/python benchmarks/arrays.py
+	$(BIN)/python benchmarks/tables.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

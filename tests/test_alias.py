@@ -41,6 +41,11 @@ def test_shares_of_exactly_one_column_are_kept(weights):
     np.testing.assert_allclose(exact_chances(gm.AliasTable(weights)), np.divide(weights, sum(weights)), rtol=1e-13)
 
 
+def test_rounding_does_not_pile_up_on_one_item():
+    chances = exact_chances(gm.AliasTable(np.append(1.0, np.full(200_000, 0.1))))
+    assert abs(chances[0] - 1 / 20_001) < 1e-15
+
+
 def test_successive_draws_are_independent_and_follow_the_law():
     chances = {0: 0.5, 2: 0.3, 3: 0.2}
     law = {(a, b): p * q for a, p in chances.items() for b, q in chances.items()}

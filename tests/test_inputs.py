@@ -49,6 +49,10 @@ def test_any_container_gives_the_sample_of_a_plain_copy(container):
         np.testing.assert_array_equal(drawn, gm.sample(COUNTS.astype(float), seed=1, **options))
 
 
+def test_a_list_of_masked_arrays_keeps_its_masks():
+    assert gm.sample([np.ma.array([1.0, 1e9], mask=[0, 1])] * 3).tolist() == [0, 0, 0]
+
+
 def test_booleans_and_negative_integer_logits():
     np.testing.assert_array_equal(gm.sample(COUNTS > 50, 9, seed=1), gm.sample((COUNTS > 50) * 1.0, 9, seed=1))
     np.testing.assert_array_equal(gm.sample(logits=-COUNTS, k=9, seed=1), gm.sample(logits=-1.0 * COUNTS, k=9, seed=1))

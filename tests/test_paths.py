@@ -96,9 +96,17 @@ def test_a_misled_pilot_costs_only_a_second_pass(paths_taken, monkeypatch):
     monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "2")
     k = 4000
     logits = np.zeros(700_000)
-    logits[:: k // selection._PILOT_DRAWS | 1][:1000] = 50
+    logits[:: selection._LEAST_STRIDE][:1000] = 50
     np.testing.assert_array_equal(gm.sample(logits=logits, k=k, seed=1), reference.first_k(logits, True, k, seed=1))
     assert paths_taken["in_pieces"] == 2
+
+
+@pytest.mark.parametrize("kind", SHAPES)
+@pytest.mark.parametrize(("rows", "k"), [(1, 30), (1, 3000), (3, 300), (20, 7)])
+def test_rows_that_are_copied_in_pieces_equal_the_definition(kind, rows, k, paths_taken):
+    logits = np.asfortranarray(make(kind, (rows, 900_000 // rows), np.float32, True))[:, ::-1]
+    np.testing.assert_array_equal(gm.sample(logits=logits, k=k, seed=1), reference.first_k(logits, True, k, seed=1))
+    assert paths_taken["in_pieces"]
 
 
 def test_many_short_rows_run_across_rows(paths_taken):

@@ -7,10 +7,12 @@ from gumbelmax._loading import LOADING
 
 if TYPE_CHECKING:
     from gumbelmax.draws import Draws as Draws
+    from gumbelmax.reservoir import Reservoir as Reservoir
     from gumbelmax.sampling.alias import AliasTable as AliasTable
     from gumbelmax.sampling.indices import sample as sample
     from gumbelmax.sampling.noise import gumbel_noise as gumbel_noise
     from gumbelmax.sampling.race import race as race
+    from gumbelmax.tables.rows import sample_rows as sample_rows
 
 __version__ = "0.1.0"
 
@@ -18,11 +20,13 @@ __version__ = "0.1.0"
 _MODULES = {
     "AliasTable": "sampling.alias",
     "Draws": "draws",
+    "Reservoir": "reservoir",
     "gumbel_noise": "sampling.noise",
     "race": "sampling.race",
     "sample": "sampling.indices",
+    "sample_rows": "tables.rows",
 }
-__all__ = ["AliasTable", "Draws", "gumbel_noise", "race", "sample"]
+__all__ = ["AliasTable", "Draws", "Reservoir", "gumbel_noise", "race", "sample", "sample_rows"]
 
 
 def __dir__() -> list[str]:

@@ -53,7 +53,7 @@ class Draws:
     @property
     def clocks(self) -> Any:
         """When each item rang: `exp(-keys)`, an Exp(1) variable over its weight."""
-        with np.errstate(over="ignore"):
+        with np.errstate(over="ignore", under="ignore"):
             return self._library.exp(-self.keys)
 
     @property
@@ -74,7 +74,8 @@ class Draws:
         Raises as `estimation_weights` does.
         """
         self._require_estimable()
-        shares = self._library.exp(self.log_probs - self._log_inclusion)
+        with np.errstate(under="ignore"):
+            shares = self._library.exp(self.log_probs - self._log_inclusion)
         if is_tensor(values):  # stay in torch, so that gradients flow
             shares = sys.modules["torch"].as_tensor(shares, device=values.device)
         else:
@@ -96,11 +97,16 @@ class Draws:
         return sys.modules["torch"] if is_tensor(self.keys) else np
 
     def _require_estimable(self) -> None:
-        k = self.keys.shape[self._axis]
-        if k < 2 and (self.threshold > -np.inf).any():
-            raise ValueError(f"k is {k}, and estimates from fewer than 2 draws have infinite variance; raise k")
-        if self._library.isnan(self._log_inclusion).any():
-            raise ValueError("at temperature 0 the items left out had no chance, so nothing can be estimated")
+        left_out = bool((self.threshold > -np.inf).any())
+        require_estimable(self.keys.shape[self._axis], left_out, bool(self._library.isnan(self._log_inclusion).any()))
+
+
+def require_estimable(k: int, left_out: bool, frozen: bool) -> None:
+    """Refuse estimates from a sample that left items out, if k is too small or the temperature was 0."""
+    if left_out and k < 2:
+        raise ValueError(f"k is {k}, and estimates from fewer than 2 draws have infinite variance; raise k")
+    if left_out and frozen:
+        raise ValueError("at temperature 0 the items left out had no chance, so nothing can be estimated")
 
 
 class Total(NamedTuple):
@@ -146,7 +152,7 @@ def summarise(keys: Floats, total: Total, law: Law) -> Summary:
     logits, temperature = keys[2, :, :-1], law.temperature
     with np.errstate(all="ignore"):
         if temperature:
-            shown = keys[0] / temperature
+            shown = np.where(keys[0] > -np.inf, (keys[0] / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
             log_probs = np.minimum((logits - total.top[:, None]) / temperature - np.log(total.relative)[:, None], 0)
         else:  # kernels rank weights themselves here, not their logarithms
             shown = keys[0] if law.is_logits else np.log(np.maximum(keys[0], 0))

@@ -5,11 +5,12 @@ refuses work once the main thread has ended, so the pool is a queue and daemon t
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
-from threading import Thread
-from typing import Any, TypeVar
+from threading import Event, Thread
+from typing import Any, Generic, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -26,12 +27,13 @@ class _Pool:
         self.jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self.workers = 0
 
-    def invite(self, job: Callable[[], None], helpers: int) -> None:
+    def invite(self, job: Callable[[], None], copies: int, workers: int) -> None:
+        """Offer a job to the workers. It may never run, so the caller must be ready to do the work itself."""
         with suppress(RuntimeError):  # no more threads to be had
-            while self.workers < helpers:
+            while self.workers < workers:
                 Thread(target=self._serve, name="gumbelmax", daemon=True).start()
                 self.workers += 1
-        for _ in range(min(helpers, self.workers)):
+        for _ in range(min(copies, self.workers)):
             self.jobs.put(job)
 
     def _serve(self) -> None:
@@ -82,7 +84,8 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
             except BaseException as error:
                 finished.put(error)
 
-    _pool.invite(help_out, min(threads, len(tasks)) - 1)
+    helpers = min(threads, len(tasks)) - 1
+    _pool.invite(help_out, helpers, helpers)
     left_to_helpers = len(tasks)
     try:
         while (index := take()) is not None:
@@ -94,3 +97,53 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
         if error := finished.get():
             raise error
     return results
+
+
+class _Job(Generic[Result]):
+    """A call that is made once, by the first thread to get to it."""
+
+    def __init__(self, call: Callable[[], Result]) -> None:
+        self.unclaimed, self.done = [call], Event()
+        self.error: BaseException | None = None
+
+    def run(self) -> None:
+        try:
+            call = self.unclaimed.pop()
+        except IndexError:
+            return
+        try:
+            self.value = call()
+        except BaseException as error:
+            self.error = error
+        self.done.set()
+
+    def result(self) -> Result:
+        self.run()
+        self.done.wait()
+        if self.error:
+            raise self.error
+        return self.value
+
+    def cancel(self) -> None:
+        try:
+            self.unclaimed.pop()
+        except IndexError:
+            self.done.wait()
+
+
+def run_ahead(calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
+    """Yield the calls' results in order, while threads work a few calls ahead."""
+    threads = thread_count()
+    jobs: deque[_Job[Result]] = deque()
+    try:
+        for call in calls:
+            jobs.append(_Job(call))
+            if threads > 1:
+                _pool.invite(jobs[-1].run, 1, threads)
+            if threads == 1 or len(jobs) > threads + 1:
+                yield jobs.popleft().result()
+        while jobs:
+            yield jobs.popleft().result()
+    finally:
+        for job in jobs:
+            job.cancel()

@@ -38,6 +38,13 @@ def to_numpy(value: Any) -> NDArray[Any]:
     return np.asarray(value)
 
 
+def _has_masks(value: Any) -> bool:
+    masked_array = getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())
+    if isinstance(value, list | tuple) and value and isinstance(value[0], np.ndarray):
+        return any(isinstance(row, masked_array) for row in value)
+    return isinstance(value, masked_array)
+
+
 def to_numbers(value: Any, name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
     """View weights or logits as an array, without a copy where possible. Also return the dtype for kernels."""
     if type(value) is np.ndarray:
@@ -47,8 +54,11 @@ def to_numbers(value: Any, name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
         if value.dtype == torch.bfloat16:
             return value.detach().resolve_neg().view(torch.int16).numpy(force=True), BFLOAT16
         array = (value.float() if value.is_floating_point() and value.itemsize == 1 else value).numpy(force=True)
-    elif isinstance(value, np.ma.MaskedArray):
-        array = np.where(np.ma.getmaskarray(value), -np.inf if name == "logits" else 0, value.data)
+    elif _has_masks(value):
+        masked = np.ma.asarray(value)
+        array = masked.data
+        if masked.mask.any():
+            array = np.where(masked.mask, -np.inf if name == "logits" else 0, array)
     else:
         try:
             array = np.asarray(value)

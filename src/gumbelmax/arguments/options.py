@@ -24,6 +24,8 @@ def as_count(value: Any, name: str) -> int:
     count = as_integer(value, name)
     if count < 0:
         raise ValueError(f"{name} is {count}; it must not be negative")
+    if count >= 2**62:
+        raise ValueError(f"{name} is {count}; it must be below 2**62")
     return count
 
 
@@ -37,7 +39,7 @@ def as_temperature(value: Any) -> float:
     if type(value) is not float:
         if getattr(value, "ndim", 0) or not hasattr(value, "__float__"):
             raise TypeError(f"temperature is {value!r}; it must be one number")
-        value = float(value)
+        value = np.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
     if not (MIN_TEMPERATURE <= value <= MAX_TEMPERATURE or value == 0):
         raise ValueError(
             f"temperature is {value}; it must be 0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}"

@@ -40,6 +40,8 @@ def drawn_seed(seed: Seed, *, follow_torch: bool = False) -> Seed:
         if type(seed.bit_generator).__name__ in _WIDE_GENERATORS:
             return seed.bit_generator.random_raw()
         return int(seed.integers(2**64, dtype=np.uint64))
+    if isinstance(seed, np.random.RandomState | np.random.SeedSequence | np.random.BitGenerator):
+        raise TypeError(f"seed is a {type(seed).__name__}; pass an integer, or a Generator from np.random.default_rng")
     torch = sys.modules.get("torch")
     return _from_torch(seed) if torch is not None and isinstance(seed, torch.Generator) else seed
 
@@ -55,7 +57,10 @@ def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...]) ->
     """One word, or one for each row."""
     if type(value) is int:
         return np.array([as_word(value, name, bits)], np.uint64)
-    words = to_numpy(value)
+    try:
+        words = to_numpy(value)
+    except ValueError:
+        raise ValueError(f"{name} is ragged; give one integer, or one for each row") from None
     if words.ndim == 0:
         return np.array([as_word(value, name, bits)], np.uint64)
     if words.shape != batch_shape:
@@ -86,3 +91,8 @@ def streams_from(streams: Streams, start: int, stop: int) -> Streams:
         row_stride,
         steps if len(steps) == 1 else steps[start:stop],
     )
+
+
+def shard_streams(seed: int, step: int, shard: int) -> Streams:
+    """The noise of one shard of a stream, from checked integers."""
+    return Streams(np.array([seed], np.uint64), shard, 0, np.array([step], np.uint64))

@@ -168,12 +168,13 @@ def _build(values: Address, size: int, law: Law, entries: Address, items: Addres
     if columns <= 0:
         return columns
     store(weights, columns, each_lane(0.0))
-    total = 0.0
-    for start in range(0, columns, _BATCH):  # in two levels, which keeps the rounding error small
+    total = lost = 0.0  # Kahan's sum, since one item will absorb its error
+    for start in range(0, columns, _BATCH):
         sums = each_lane(0.0)
         for at in range(start, min(start + _BATCH, columns), WIDTH):
             sums = added(sums, load(weights, at))
-        total += summed(sums)
+        term = summed(sums) + lost
+        total, lost = total + term, term - ((total + term) - total)
     scale = max(1.0, columns / total)  # so the heaviest item, of weight 1, fills at least a column
     for at in range(0, columns, WIDTH):
         _store_shares(load(weights, at), scale, after(entries, 2 * at))

@@ -94,6 +94,14 @@ def noise_at(stream: Stream, position: Lanes) -> Lanes:
 
 
 @traced
+def noise_of_ids(stream: Stream, hashes: Lanes) -> Lanes:
+    """An item known by its id has a clock of its own, wherever it stands. The hash takes the place of the row."""
+    hashes = hashes.view(np.uint64)
+    w0, w1, _, _ = random_words(Stream(stream.seed, hashes >> 32, stream.step), Tag.ID, hashes & LOW_WORD)
+    return -log(_exponential(joined(w0, w1) >> 12, 52))
+
+
+@traced
 def _draw_bells(stream: Stream, start: Lanes) -> tuple[Bell, Pointer]:
     bells = bell_of(stream, (start >> BLOCK_BITS) + lane_numbers())
     firsts, ringers = scratch(np.float64, WIDTH), scratch(np.uint64, WIDTH)

@@ -20,6 +20,7 @@ class Tag(IntEnum):
     ITEM = 0
     BELL = 1
     ALIAS = 2
+    ID = 3
 
 
 class Stream(NamedTuple):

@@ -45,7 +45,8 @@ def sample(
     logits
         Log-weights, instead of `weights`; -inf masks an item.
     replace
-        Draw independently, as `AliasTable(row).sample(k)` does.
+        Draw independently, from an `AliasTable` of each row. A single row, or one with a seed of its own, gives
+        `AliasTable(row).sample(k)` exactly.
     temperature
         Divides the logits, which raises the weights to `1 / temperature`. 0 takes the largest, lower index first.
     axis

@@ -29,13 +29,25 @@ def exact_keys(
     return keys
 
 
-def draw_order(keys: NDArray[np.float64], positions: Positions, groups: Positions | None = None) -> Positions:
-    """The permutation that puts items in draw order, group by group."""
+def draw_order(keys: NDArray[np.float64], *tie_breaks: Positions, groups: Positions | None = None) -> Positions:
+    """The permutation that puts items in draw order, group by group. Equal keys go by `tie_breaks`, in turn."""
     order = np.argsort(-keys[0])
     # A vectorised sort places all but the rare equal rounded keys.
-    equal = np.diff(keys[0][order]) == 0
-    if equal.any():
+    rounded = keys[0][order]
+    if (equal := rounded[1:] == rounded[:-1]).any():
         tied = np.flatnonzero(np.append(equal, False) | np.append(False, equal))
         items = order[tied]
-        order[tied] = items[np.lexsort((positions[items], -keys[1][items], -keys[0][items]))]
-    return order if groups is None else order[np.argsort(groups[order], kind="stable")]
+        columns = *(column[items] for column in reversed(tie_breaks)), -keys[1][items], -keys[0][items]
+        order[tied] = items[np.lexsort(columns)]
+    if groups is None:
+        return order
+    bits = len(order).bit_length()
+    if int(groups.max(initial=0)).bit_length() + bits > 63:
+        return order[np.argsort(groups[order], kind="stable")]
+    # Ten times faster than a stable sort.
+    return order[np.sort(groups[order] << bits | np.arange(len(order))) & (1 << bits) - 1]
+
+
+def ranks_in_groups(sizes: Positions) -> Positions:
+    """0, 1, 2, ... within each of some consecutive groups."""
+    return np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)

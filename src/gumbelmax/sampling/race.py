@@ -26,8 +26,8 @@ def race(
 ) -> Draws:
     """Draw `k` items without replacement, as `sample` does, and return them with their keys and estimation weights.
 
-    The arguments are those of `sample`, and `race(...).items` equals its result. The log-probabilities take a second
-    pass over the input, so use `sample` when indices are enough.
+    Its arguments mean what they do in `sample`, and `race(...).items` equals that result. The log-probabilities take
+    a second pass over the input, so use `sample` when indices are enough.
 
     Examples
     --------

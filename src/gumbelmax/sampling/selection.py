@@ -2,7 +2,7 @@
 
 import math
 from functools import lru_cache, reduce
-from itertools import pairwise
+from itertools import groupby, pairwise
 from operator import or_
 from typing import Any
 
@@ -15,12 +15,13 @@ from gumbelmax.kernels import full_sort, screened, short_rows
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
-from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys
+from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys, ranks_in_groups
 from gumbelmax.sampling.tiles import Tile, cut, splits_rows
 from gumbelmax.threads import run_all, threads_for
 
-_PILOT_FROM = 1200  # the k from which a pilot race pays
+_PILOT_FROM = 2400  # the k from which a pilot race pays
 _PILOT_DRAWS = 200
+_LEAST_STRIDE = 43  # the pilot copies its items, and may take only a few percent of the input
 
 
 def first_k(batch: Distribution, k: int, streams: Streams) -> tuple[Positions, int]:
@@ -78,7 +79,7 @@ def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
     Starting there spares the many items that would lead only for a while. If the guess proves too high, the
     caller starts again without it.
     """
-    stride = k // _PILOT_DRAWS | 1
+    stride = max(_LEAST_STRIDE, k // _PILOT_DRAWS | 1)
     values = np.ascontiguousarray(batch.values.reshape(-1)[::stride], batch.dtype)
     expected = k / stride
     pilot = batch.with_row(values)
@@ -92,22 +93,43 @@ def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
 def in_pieces(batch: Distribution, k: int, streams: Streams, threads: int, floor: float) -> tuple[Positions, int]:
     """Race tiles apart, and then their winners. Only items whose rounded keys reach `floor` take part."""
     tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place)
-    # With a floor, room for more than k spares the kernel from ordering them.
-    found, status = contenders(batch, k if floor == LOWEST_KEY else 2 * k, streams, tiles, threads, floor)
-    if status & BAD_VALUE or (floor == LOWEST_KEY and tiles[0].last == batch.size):
-        return found[0] if len(found) == 1 or status & BAD_VALUE else np.concatenate(found), status
-    positions = np.concatenate([part[part >= 0] for part in found])
-    rows = np.concatenate([np.nonzero(part >= 0)[0] + tile.start for tile, part in zip(tiles, found, strict=True)])
-    keys = exact_keys(batch.take(rows, positions), batch.law, streams, rows, positions)
-    if batch.rows == 1:
-        order = draw_order(keys, positions)[:k]
-        if len(order) == k and keys[0, order[-1]] >= floor:
-            return positions[order][None], 0
-        return np.pad(positions[order], (0, k - len(order)), constant_values=-1)[None], TOO_FEW
-    counts = np.bincount(rows, minlength=batch.rows)[:, None]
-    filled, winners = np.arange(k) < counts, np.full((batch.rows, k), -1)
-    winners[filled] = positions[draw_order(keys, positions, rows)][(counts.cumsum(0) - counts + np.arange(k))[filled]]
-    return winners, 0 if filled.all() else TOO_FEW
+    if floor == LOWEST_KEY and tiles[0].last == batch.size:
+        found, status = contenders(batch, k, streams, tiles, threads, floor)
+        return np.concatenate(found), status
+    winners = np.full((batch.rows, k), -1)
+    for _, band in groupby(tiles, lambda tile: tile.start):
+        if not _race_band(batch, k, streams, list(band), threads, floor, winners):
+            return winners, BAD_VALUE
+    return winners, TOO_FEW if (winners[:, -1] < 0).any() else 0
+
+
+def _race_band(
+    batch: Distribution, k: int, streams: Streams, tiles: list[Tile], threads: int, floor: float, winners: Positions
+) -> bool:
+    """Fill in the winners of rows that were cut into pieces, holding O(k) a row. Return False at a bad value."""
+    start, height = tiles[0].start, tiles[0].stop - tiles[0].start
+    held: list[tuple[Positions, Positions]] = []
+    for at in range(0, len(tiles), threads):
+        # With a floor, room for more than k spares the kernel from ordering them.
+        room = k if floor == LOWEST_KEY else 2 * k
+        found, status = contenders(batch, room, streams, tiles[at : at + threads], threads, floor)
+        if status & BAD_VALUE:
+            return False
+        held += [(np.nonzero(part >= 0)[0], part[part >= 0]) for part in found]
+        if at + threads < len(tiles) and sum(len(rows) for rows, _ in held) < 2 * k * height:
+            continue
+        rows, positions = map(np.concatenate, zip(*held, strict=True))
+        keys = exact_keys(batch.take(rows + start, positions), batch.law, streams, rows + start, positions)
+        order = draw_order(keys, positions, groups=rows if height > 1 else None)
+        order = order[keys[0][order] >= floor]
+        counts = np.bincount(rows[order], minlength=height)
+        ranks = ranks_in_groups(counts)
+        order, ranks = order[ranks < k], ranks[ranks < k]
+        held = [(rows[order], positions[order])]
+        if counts.min() >= k:
+            floor = float(keys[0][order[ranks == k - 1]].min())
+    winners[start + held[0][0], ranks] = held[0][1]
+    return True
 
 
 def contenders(
@@ -147,7 +169,7 @@ def by_sorting(batch: Distribution, k: int, streams: Streams, threads: int) -> t
     if len(places := np.flatnonzero(tied)):
         tied_rows, positions = places // size, packed.ravel()[places]
         keys = exact_keys(batch.take(tied_rows, positions), batch.law, streams, tied_rows, positions)
-        packed.ravel()[places] = positions[draw_order(keys, positions, tied_rows if rows > 1 else None)]
+        packed.ravel()[places] = positions[draw_order(keys, positions, groups=tied_rows if rows > 1 else None)]
     return packed if k == size else packed[:, :k].copy(), status
 
 

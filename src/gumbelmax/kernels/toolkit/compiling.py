@@ -9,7 +9,7 @@ from types import FunctionType
 from typing import Annotated, Any, TypeAlias, TypeVar, cast, get_type_hints
 
 import numpy as np
-from numba import from_dtype, njit, types
+from numba import config, from_dtype, njit, types
 from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
@@ -33,6 +33,7 @@ def _output(dimensions: int, layout: str, element: Any) -> Callable[[Any], Any]:
 ValueRow: TypeAlias = Annotated[NDArray[Any], _input(1, "C")]
 ValueRows: TypeAlias = Annotated[NDArray[Any], _input(2, "A")]
 Words: TypeAlias = Annotated[NDArray[np.uint64], _input(1, "C", types.uint64)]
+Bytes: TypeAlias = Annotated[NDArray[np.uint8], _input(1, "C", types.uint8)]
 Word: TypeAlias = Annotated[int, lambda dtype: types.uint64]
 Integers: TypeAlias = Annotated[NDArray[np.int64], _output(1, "C", types.int64)]
 IntegerRows: TypeAlias = Annotated[NDArray[np.int64], _output(2, "A", types.int64)]
@@ -65,6 +66,8 @@ def _fingerprint() -> str:
 
 
 def _compile(function: Any, dtype: np.dtype[Any]) -> Any:
+    if config.DISABLE_JIT:
+        raise RuntimeError("gumbelmax's kernels cannot run as plain Python; unset NUMBA_DISABLE_JIT")
     hints = get_type_hints(function, include_extras=True)
     signature = tuple(_declared_type(hints[name], dtype) for name in inspect.signature(function).parameters)
     # Numba names cache files after the function, and checks only that function's own source file. A name of its own

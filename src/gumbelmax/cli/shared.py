@@ -1,0 +1,103 @@
+"""What commands share: options for reading files, the output, the progress bar and errors."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_READING_OPTIONS = [
+    click.option(
+        "--format", metavar="NAME", help="Of the input, if its name does not say: csv, tsv, jsonl or parquet."
+    ),
+    click.option("--delimiter", metavar="CHAR", help=r"Found by itself among , ; | and tab (\t)."),
+    click.option("--quote", default='"', metavar="CHAR", help="The quote around cells; '' for none."),
+    click.option("--header-line", type=int, metavar="N", help="Found by itself below any title rows."),
+    click.option("--encoding", default="utf-8", metavar="NAME", help="Of the input, such as cp1252 or utf-16."),
+    click.option("--decimal", metavar="CHAR", help="The decimal mark of the weights: . or ,"),
+    click.option("--thousands", metavar="CHAR", help="The thousands separator of the weights."),
+]
+
+
+def reading_options(command: Command) -> Command:
+    for add in reversed(_READING_OPTIONS):
+        command = add(command)
+    return command
+
+
+def pop_reading(options: dict[str, Any]) -> Any:
+    """Take the reading options out of a command's options."""
+    from gumbelmax.tables.files.reading import Reading
+    from gumbelmax.tables.numbers import Notation
+
+    given = {name: options.pop(name) for name in ("format", "delimiter", "quote", "header_line", "encoding")}
+    if given["delimiter"] in (r"\t", "tab"):
+        given["delimiter"] = "\t"
+    return Reading(**given, notation=Notation(options.pop("decimal"), options.pop("thousands")))
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """End with one message and a non-zero status. Termination unwinds too, so that no partial file is left."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # the reader has had enough, and Click ends quietly
+    except OSError as error:
+        raise click.ClickException(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None
+    except (ValueError, TypeError, ImportError, NotImplementedError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+@contextmanager
+def opened_output(path: str | None) -> Iterator[tuple[Any, str | None]]:
+    """Where to write, and the format that the name asks for. Opened before the work, so that a bad name fails first."""
+    import pyarrow as pa
+
+    from gumbelmax.tables.files.locating import kind_of
+    from gumbelmax.tables.files.writing import replacing
+
+    if path in (None, "-"):
+        yield sys.stdout.buffer, None
+        sys.stdout.buffer.flush()
+        return
+    assert path is not None
+    if "://" in path:
+        raise ValueError("the output must be a local file")
+    format, compression = kind_of(path)
+    extension = os.path.splitext(path.rpartition(".")[0] if compression else path)[1].lower()
+    if not format and extension not in ("", ".txt", ".out"):
+        raise ValueError(
+            f"{path}: cannot write {extension}; use .csv, .tsv, .jsonl or .parquet, with .gz or .zst if wanted"
+        )
+    with replacing(path) as file:
+        if compression:
+            # Arrow closes the stream under it, so it gets a descriptor of its own.
+            with pa.CompressedOutputStream(os.fdopen(os.dup(file.fileno()), "wb"), compression) as packed:
+                yield packed, format
+        else:
+            yield file, format
+
+
+def refuse_overwriting(files: Sequence[Any], output: str | None) -> None:
+    if output and os.path.isfile(output):
+        for file in files:
+            if file.is_local and not file.pipe and os.path.samefile(file.path, output):
+                raise ValueError(f"{output} is also an input, which would be lost; write somewhere else")
+
+
+def progress_bar(files: Sequence[Any], bars: ExitStack) -> Callable[[int], None]:
+    """What to call with each count of bytes read. It shows only on a terminal."""
+    if not sys.stderr.isatty():
+        return lambda _: None
+    from tqdm import tqdm
+
+    sizes = [file.size for file in files]
+    total = None if None in sizes else sum(sizes)
+    return bars.enter_context(tqdm(total=total, unit="B", unit_scale=True, leave=False, desc="reading")).update

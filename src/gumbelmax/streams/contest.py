@@ -1,0 +1,123 @@
+"""Keep each group's leaders among the entrants of many blocks."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups
+from gumbelmax.streams.entrants import Entrants, survey
+
+
+class Outcome(NamedTuple):
+    """`order` picks the winners out of `leaders`: by group, then in draw order."""
+
+    leaders: Entrants
+    order: Positions
+    thresholds: NDArray[np.float64]  # for each winner, the `exact_keys` of its group's best loser, or -inf
+
+
+class Contest:
+    """The first k + 1 of each group; the last gives the threshold. The order of arrival does not matter.
+
+    Entrants wait until they are as many as the leaders, so each is sorted only a few times. The hashes of all ids
+    wait until there are `id_window` of them, and are then searched for repeats of the leaders' ids.
+    """
+
+    def __init__(self, k: int, id_window: float = 0) -> None:
+        self.k, self.id_window = k, id_window
+        self.floor = LOWEST_KEY  # no item below this can lead; with groups it stays put
+        self.parts: list[Entrants] = []
+        self._leading = self._waiting = self._unchecked = 0
+        self._hashes: list[Positions] = []
+
+    @classmethod
+    def among(cls, parts: Iterable[Entrants], k: int) -> "Contest":
+        """A contest among the leaders of others."""
+        contest = cls(k, id_window=np.inf)
+        for part in parts:
+            contest.add(part)
+        return contest
+
+    def add(self, entrants: Entrants, all_hashes: Positions | None = None) -> None:
+        """Take a block's entrants, and the hashes of all its ids, losers too, where they are known."""
+        if len(entrants) or not self.parts:
+            self.parts.append(entrants)
+            self._waiting += len(entrants)
+        if entrants.hashes is not None:
+            self._hashes.append(entrants.hashes if all_hashes is None else all_hashes)
+            self._unchecked += len(self._hashes[-1])
+        if self._unchecked > max(self.id_window, self._leading):
+            self.leaders()
+        elif self._waiting > max(self.k, self._leading):
+            self._prune()
+
+    def leaders(self) -> Entrants:
+        """The entrants that still matter, in input order. Raises ValueError if one of their ids was repeated."""
+        self._prune()
+        (leaders,) = self.parts
+        if self._unchecked and leaders.hashes is not None:
+            if (repeated := _first_repeated(leaders.hashes, self._hashes)) is not None:
+                raise ValueError(
+                    f"the id {leaders.ids.describe(repeated)} occurs more than once; rows that share an id would share"
+                    " a clock, so remove the duplicates or use a column that is unique"
+                )
+            self._hashes, self._unchecked = [leaders.hashes], 0
+        return leaders
+
+    def outcome(self) -> Outcome:
+        leaders = self.leaders()
+        order, ranks, _ = _ranking(leaders)
+        group = np.cumsum(ranks == 0) - 1
+        thresholds = np.full((3, group[-1] + 1 if len(group) else 0), -np.inf)
+        thresholds[:, group[ranks == self.k]] = leaders.keys[:, order[ranks == self.k]]
+        wins = (ranks < self.k) & (leaders.keys[0, order] > -np.inf)
+        return Outcome(leaders, order[wins], thresholds[:, group[wins]])
+
+    def drop_payload(self) -> None:
+        self.parts = [replace(part, payload=None) for part in self.parts]
+
+    def copy(self) -> "Contest":
+        twin = object.__new__(Contest)
+        vars(twin).update(vars(self), parts=list(self.parts), _hashes=list(self._hashes))
+        return twin
+
+    def _prune(self) -> None:
+        if len(self.parts) == 1 and not self._waiting:
+            return
+        entrants = self.parts[0] if len(self.parts) == 1 else Entrants.concatenate(self.parts)
+        if (entrants.shards[1:] < entrants.shards[:-1]).any():
+            entrants = entrants.take(np.argsort(entrants.shards, kind="stable"))
+        order, ranks, firsts = _ranking(entrants)
+        keep = np.zeros(len(entrants), np.bool_)
+        keep[order[ranks <= self.k]] = keep[firsts] = True
+        if entrants.groups is None and len(order) > self.k:
+            self.floor = float(entrants.keys[0, order[self.k]])
+        self.parts = [entrants if keep.all() else entrants.take(np.flatnonzero(keep))]
+        self._leading, self._waiting = len(self.parts[0]), 0
+
+
+def _ranking(entrants: Entrants) -> tuple[Positions, Positions, Positions]:
+    """The draw order, by groups in order of first appearance; each one's rank in its group; the groups' first items."""
+    tie_breaks = (entrants.shards, entrants.places) if entrants.hashes is None else (entrants.hashes,)
+    if entrants.groups is None or not len(entrants):
+        return draw_order(entrants.keys, *tie_breaks), np.arange(len(entrants)), np.arange(0)
+    codes, count = entrants.groups.codes()
+    sizes, firsts = survey(codes, count)
+    order = draw_order(entrants.keys, *tie_breaks, groups=firsts[codes])
+    firsts = np.sort(firsts[sizes > 0])
+    return order, ranks_in_groups(sizes[codes[firsts]]), firsts
+
+
+def _first_repeated(hashes: Positions, seen: list[Positions]) -> int | None:
+    """The index of one of `hashes` that occurs twice in `seen`."""
+    # A table of the hashes' low bits turns nearly all the others away.
+    mask = (1 << max(12, len(hashes).bit_length() + 4)) - 1
+    table = np.zeros(mask + 1, np.bool_)
+    table[hashes & mask] = True
+    suspects = np.sort(np.concatenate([part[table[part & mask]] for part in seen]))
+    repeated = np.flatnonzero(np.isin(hashes, suspects[1:][suspects[1:] == suspects[:-1]]))
+    return int(repeated[0]) if len(repeated) else None

@@ -1,0 +1,171 @@
+"""The items of a block that can still win."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.distribution import Distribution, first_bad_value, readable
+from gumbelmax.kernels import groups as group_kernels
+from gumbelmax.kernels.clocks import BLOCK
+from gumbelmax.kernels.keys import LOWEST_KEY, keys_of_ids
+from gumbelmax.kernels.philox import Streams
+from gumbelmax.kernels.values import BAD_VALUE
+from gumbelmax.sampling.ordering import Positions, exact_keys
+from gumbelmax.sampling.selection import contenders, first_k
+from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.threads import threads_for
+
+_NONE = np.empty(0, np.int64)
+
+
+class Column(Protocol):
+    """Whatever travels with the entrants, one element for each: their groups, their ids, the rows themselves."""
+
+    def take(self, indices: Positions, /) -> Self: ...
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self], /) -> Self: ...
+
+
+class Groups(Column, Protocol):
+    def codes(self) -> tuple[Positions, int]:
+        """A number for each element, the same within a group; and a number above them all."""
+
+
+@dataclass(frozen=True)
+class Entrants:
+    """Items with their `exact_keys`. An item is at `places[i]` in shard `shards[i]`."""
+
+    keys: NDArray[np.float64]
+    shards: Positions
+    places: Positions
+    hashes: Positions | None = None
+    ids: Any = None
+    groups: Any = None
+    payload: Any = None
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def take(self, indices: Positions) -> "Entrants":
+        def taken(column: Any) -> Any:
+            if isinstance(column, np.ndarray):
+                return column.take(indices, axis=-1)
+            return None if column is None else column.take(indices)
+
+        return Entrants(*(taken(getattr(self, field.name)) for field in fields(self)))
+
+    @staticmethod
+    def concatenate(parts: Sequence["Entrants"]) -> "Entrants":
+        def joined(columns: list[Any]) -> Any:
+            if any(column is None for column in columns):
+                return None
+            if isinstance(columns[0], np.ndarray):
+                return np.concatenate(columns, axis=-1)
+            return columns[0].concatenate(columns)
+
+        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in fields(Entrants)))
+
+
+def find_entrants(
+    batch: Distribution,
+    k: int,
+    streams: Streams,
+    first_item: int,
+    floor: float,
+    hashes: Positions | None = None,
+    groups: Groups | None = None,
+) -> tuple[Entrants, Positions] | None:
+    """The entrants of one row, a block of a stream, and their indices in it; None if it has a bad value.
+
+    They include each group's first k among the items that reach `floor`, and with `groups` its first item, which
+    fixes the order of the groups. The block starts at position `first_item` of the shard `streams.first_row`.
+    """
+    if not batch.size:
+        indices: Positions | None = _NONE
+    elif hashes is None and groups is None:
+        indices = _by_blocks(batch, k, streams, first_item, floor)
+    else:
+        indices = _by_items(batch, k, streams, first_item, floor, hashes, groups)
+    if indices is None:
+        return None
+    rows = np.zeros(len(indices), np.int64)
+    values = batch.take(rows, indices)
+    if hashes is None:
+        keys = exact_keys(values, batch.law, streams, rows, indices + first_item)
+    else:
+        keys = np.empty((3, len(indices)))
+        keys_of_ids(values, batch.law, streams, hashes[indices], keys)
+    if groups is None:
+        reach = keys[0] >= floor
+        keys, indices, rows = keys[:, reach], indices[reach], rows[reach]
+    entrants = Entrants(
+        keys,
+        rows + streams.first_row,
+        indices + first_item,
+        hashes=None if hashes is None else hashes[indices],
+        groups=None if groups is None else groups.take(indices),
+    )
+    return entrants, indices
+
+
+def _by_blocks(batch: Distribution, k: int, streams: Streams, first_item: int, floor: float) -> Positions | None:
+    if first_item == 0 and floor == LOWEST_KEY:
+        winners, status = first_k(batch, min(k, batch.size), streams)
+        return None if status & BAD_VALUE else np.sort(winners[winners >= 0])
+    # The screen starts on a block, so the items before one all enter; so do those of a block that is nearly all needed.
+    head = -first_item % BLOCK
+    if batch.size <= max(2 * BLOCK, 8 * k * (floor == LOWEST_KEY)):
+        head = batch.size
+    if first_bad_value(readable(batch.tile(0, 1, 0, head)), batch.law.is_logits):
+        return None
+    if head == batch.size:
+        return np.arange(head)
+    threads = threads_for(0.1 * batch.size)
+    tiles = cut(1, batch.size - head, threads, copied=not batch.in_place)
+    tiles = [Tile(0, 1, tile.first + head, tile.last + head) for tile in tiles]
+    found, status = contenders(batch, k, streams, tiles, threads, floor, first_item)
+    if status & BAD_VALUE:
+        return None
+    return np.sort(np.concatenate([np.arange(head), *(part[part >= 0] - first_item for part in found)]))
+
+
+def survey(codes: Positions, count: int) -> tuple[Positions, Positions]:
+    """Each group's size, and its first item (undefined for an empty group)."""
+    sizes, firsts = np.zeros((2, count), np.int64)
+    group_kernels.survey(codes, sizes, firsts)
+    return sizes, firsts
+
+
+def _by_items(
+    batch: Distribution,
+    k: int,
+    streams: Streams,
+    first_item: int,
+    floor: float,
+    hashes: Positions | None,
+    groups: Groups | None,
+) -> Positions | None:
+    if groups is None:
+        codes, sizes, firsts = _NONE, np.array([batch.size]), _NONE
+    else:
+        codes, count = groups.codes()
+        sizes, firsts = survey(codes, count)
+    k = min(k, batch.size)
+    crowded = sizes > k
+    starts = np.where(crowded, (crowded.cumsum() - 1) * k, -1)
+    heaps = group_kernels.Heaps(np.full(len(sizes), floor), starts, np.full(int(crowded.sum()) * k, floor))
+    places, values = np.empty(batch.size, np.int64), np.ascontiguousarray(batch.tile(0, 1, 0, batch.size)[0])
+    known = _NONE if hashes is None else hashes
+    found = group_kernels.sift(
+        values, batch.law, streams, first_item, known, codes, k, heaps, places, np.empty(batch.size)
+    )
+    if found < 0:
+        return None
+    if groups is None:
+        return places[:found].copy()
+    both = np.sort(np.concatenate((places[:found], firsts[sizes > 0])))
+    return both[np.append(True, both[1:] != both[:-1])]

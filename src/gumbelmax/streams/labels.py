@@ -1,0 +1,154 @@
+"""Groups and ids, held as Arrow columns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gumbelmax.kernels.hashing import hash_strings
+from gumbelmax.sampling.ordering import Positions
+
+_SEPARATOR = b"\xff"  # UTF-8 never has this byte
+
+
+def contiguous(column: Any) -> pa.Array:
+    if isinstance(column, pa.ChunkedArray):
+        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
+
+
+def decoded(column: pa.Array) -> pa.Array:
+    """The values of a categorical column, and the storage of an extension type."""
+    if isinstance(column, pa.ExtensionArray):
+        return column.storage
+    return contiguous(column.dictionary).take(column.indices) if pa.types.is_dictionary(column.type) else column
+
+
+@dataclass(frozen=True)
+class Labels:
+    """One or more columns that together name a group, or an id."""
+
+    columns: tuple[pa.Array, ...]
+
+    def take(self, indices: Positions) -> "Labels":
+        return Labels(tuple(decoded(column.take(indices)) for column in self.columns))
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        columns = []
+        for pieces in zip(*(part.columns for part in parts), strict=True):
+            try:
+                joined = pa.concat_tables([pa.table({"": piece}) for piece in pieces], promote_options="permissive")[0]
+            except (pa.ArrowTypeError, pa.ArrowInvalid):  # numbers in one block and text in another
+                joined = pa.chunked_array([as_text(piece).cast(pa.large_binary()) for piece in pieces])
+            columns.append(contiguous(joined))
+        return cls(tuple(columns))
+
+    def describe(self, index: int) -> str:
+        value = self.columns[-1][index].as_py()
+        return repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
+
+    def as_text(self) -> "Labels":
+        """The form that is hashed, as bytes."""
+        return Labels(tuple(as_text(column).cast(pa.large_binary()) for column in self.columns))
+
+    def codes(self) -> tuple[Positions, int]:
+        codes, count = _codes(self.columns[0])
+        for column in self.columns[1:]:
+            more, more_count = _codes(column)
+            codes, count = codes * more_count + more, count * more_count
+            if count > len(codes):
+                codes, count = _codes(pa.array(codes))
+        return codes, count
+
+    def hashes(self) -> Positions:
+        """The XXH64 of each row's columns as text, joined by a byte 0xFF. A null counts as empty text."""
+        texts = [as_text(column) for column in self.columns]
+        text = texts[0]
+        if len(texts) > 1:
+            parts = [part.cast(pa.large_binary()) for part in (*texts, pa.scalar(_SEPARATOR))]
+            text = pc.binary_join_element_wise(*parts, null_handling="replace")
+        hashes = np.empty(len(text), np.int64)
+        if len(text):
+            _, offsets, data = text.buffers()
+            wide = pa.types.is_large_string(text.type) or pa.types.is_large_binary(text.type)
+            starts = np.frombuffer(offsets, np.int64 if wide else np.int32, len(text) + 1 + text.offset)[text.offset :]
+            hash_strings(starts.astype(np.int64, copy=False), np.frombuffer(data or b"", np.uint8), hashes)
+        return hashes
+
+
+def _codes(column: pa.Array) -> tuple[Positions, int]:
+    if pa.types.is_dictionary(column.type):
+        column = column.indices
+    if pa.types.is_integer(column.type) and len(column) and not column.null_count:
+        # Hashing costs more than the whole race, so numbers that lie close together serve as they are.
+        numbers = column.to_numpy()
+        low, high = int(numbers.min()), int(numbers.max())
+        if low >= 0 and high < len(numbers):
+            return numbers.astype(np.int64, copy=False), high + 1
+        if high - low < len(numbers) and high < 2**63:
+            return np.subtract(numbers, low, dtype=np.int64, casting="unsafe"), high - low + 1
+    if pa.types.is_null(column.type):
+        return np.zeros(len(column), np.int64), 1
+    if pa.types.is_floating(column.type):
+        column = pc.add(column.cast(pa.float64()), 0.0)  # -0.0 joins 0.0
+    try:
+        encoded = decoded(column).dictionary_encode(null_encoding="encode")
+    except pa.ArrowNotImplementedError:
+        raise TypeError(f"a column of type {column.type} cannot form groups") from None
+    return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
+
+
+def as_text(column: pa.Array) -> pa.Array:
+    """Strings or bytes that are the same for equal values of any type: whole numbers are written in decimal."""
+    column, types = decoded(column), pa.types
+    kind = column.type
+    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return column
+    if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
+        return column.cast(pa.large_binary())
+    if types.is_nested(kind):
+        raise TypeError(f"a column of type {kind} cannot serve as an id; use numbers or text")
+    if types.is_floating(kind):
+        column = column.cast(pa.float64())
+        whole = pc.and_(pc.equal(pc.trunc(column), column), pc.less(pc.abs(column), 2.0**63))
+        return pc.if_else(whole, column.cast(pa.int64(), safe=False).cast(pa.string()), column.cast(pa.string()))
+    if types.is_timestamp(kind):
+        column = column.cast(pa.timestamp(kind.unit))  # UTC
+    text = column.cast(pa.string())
+    if types.is_decimal(kind) or types.is_timestamp(kind) or types.is_time(kind):
+        return pc.replace_substring_regex(text, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
+    return text
+
+
+def first_null(column: pa.Array) -> int | None:
+    """Where an id is missing: null, or NaN."""
+    column = decoded(column)
+    if not (column.null_count or pa.types.is_floating(column.type)):
+        return None
+    index = pc.index(pc.is_null(column, nan_is_null=True), True).as_py()
+    return index if index >= 0 else None
+
+
+def to_arrow(values: Any, name: str) -> pa.Array:
+    """A list, array or Series of labels as one Arrow array."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return contiguous(values)
+    if hasattr(values, "to_arrow"):
+        return contiguous(values.to_arrow())
+    try:
+        return contiguous(pa.array(values, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):  # integers past 64 bits, or numbers mixed with text
+        return pa.array([_one_text(value, name) for value in values], pa.large_string())
+
+
+def _one_text(value: Any, name: str) -> str | None:
+    if isinstance(value, str) or type(value) is int:
+        return str(value)
+    try:
+        return as_text(pa.array([value], from_pandas=True)).cast(pa.string())[0].as_py()
+    except (pa.ArrowException, TypeError):
+        raise TypeError(f"{name} holds {value!r}; it must hold numbers or text") from None

@@ -1,0 +1,1 @@
+"""Sampling rows from frames, files and clusters."""

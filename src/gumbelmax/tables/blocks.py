@@ -1,0 +1,126 @@
+"""The race over the blocks of a table. Frames, files and clusters all come through here."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value
+from gumbelmax.arguments.seeds import shard_streams
+from gumbelmax.draws import log_inclusion, require_estimable
+from gumbelmax.sampling.ordering import Positions
+from gumbelmax.streams.contest import Contest
+from gumbelmax.streams.entrants import Entrants, find_entrants
+from gumbelmax.streams.labels import Labels, first_null, to_arrow
+from gumbelmax.tables.arrow import inverse
+from gumbelmax.tables.numbers import PLAIN, BadCell, Notation, to_floats
+from gumbelmax.tables.request import Request
+from gumbelmax.tables.tally import Tally
+from gumbelmax.threads import run_ahead
+
+ID_WINDOW = 2**22  # rows: their hashes take 32 MB
+
+
+@dataclass(frozen=True)
+class Block:
+    """Consecutive rows of a table, from position `first`."""
+
+    first: int
+    size: int
+    columns: Mapping[Hashable, Any]  # the request's key columns, under its names for them
+    locate: Callable[[int], str]  # where a row is, in the user's terms
+    rows: Any = None  # a `Column` of the whole rows, if the source cannot fetch them afterwards
+    notation: Notation = PLAIN
+
+
+Task = Callable[[], Iterable[Block]]
+
+
+class Heat(NamedTuple):
+    """What one block contributes."""
+
+    entrants: Entrants
+    hashes: Positions | None
+    tally: Tally | None
+
+
+class Winners(NamedTuple):
+    """The winners in input order. `order` rearranges them for output."""
+
+    entrants: Entrants
+    order: Positions
+    estimation_weights: NDArray[np.float64] | None
+
+
+def run_heats(
+    tasks: Iterable[Task], request: Request, contest: Contest, *, shard: int = 0, tally: bool = False
+) -> Iterator[Heat]:
+    """Read and race blocks on threads, add them to the contest in order, and yield each once it is in."""
+
+    def run(task: Task) -> list[Heat]:
+        return [_heat(block, request, shard, contest.floor, tally) for block in task()]
+
+    for heats in run_ahead(partial(run, task) for task in tasks):
+        for heat in heats:
+            contest.add(heat.entrants, heat.hashes)
+            yield heat
+
+
+def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool) -> Heat:
+    is_logits = request.logits is not None
+    values, skipped = _values(block, request)
+    batch = Distribution(*((None, values) if is_logits else (values, None)), request.temperature)
+    groups = Labels(tuple(to_arrow(block.columns[name], f"column {name!r}") for name in request.by))
+    ids = hashes = None
+    if request.id is not None:
+        ids = Labels((to_arrow(block.columns[request.id], f"column {request.id!r}"),))
+        if (missing := first_null(ids.columns[0])) is not None:
+            _refuse(block, request.id, BadCell(missing, "is missing; every row needs an id"))
+        hashes = Labels(groups.columns + ids.columns).hashes()
+    streams = shard_streams(request.seed, request.step, shard)
+    found = find_entrants(batch, request.k + 1, streams, block.first, floor, hashes, groups if request.by else None)
+    if found is None:
+        _refuse(block, request.value_column, _bad_value(block.columns[request.value_column], values, is_logits))
+    entrants, indices = found
+    entrants = replace(entrants, ids=ids and ids.take(indices), payload=block.rows and block.rows.take(indices))
+    return Heat(entrants, hashes, Tally.of(values, is_logits, skipped, block.locate) if tally else None)
+
+
+def _values(block: Block, request: Request) -> tuple[NDArray[Any], int]:
+    """The block's weights or logits, and how many were missing. Those are masked, so the others keep their noise."""
+    if request.value_column is None:
+        return np.broadcast_to(1.0, block.size), 0
+    try:
+        values = to_floats(block.columns[request.value_column], block.notation)
+    except BadCell as fault:
+        _refuse(block, request.value_column, fault)
+    if request.skip_missing and (missing := np.isnan(values)).any():
+        return np.where(missing, 0 if request.logits is None else -np.inf, values), int(missing.sum())
+    return values, 0
+
+
+def _bad_value(cells: Any, values: NDArray[Any], is_logits: bool) -> BadCell:
+    (index,) = first_bad_value(values, is_logits) or (0,)
+    if not np.isnan(values[index]):
+        return BadCell(index, describe_bad_value(values[index], is_logits))
+    cell = float(values[index]) if isinstance(cells, np.ndarray) else cells[index].as_py()
+    shown = "empty" if cell is None or cell == "" else repr(cell)
+    return BadCell(index, f"is {shown}; to leave such rows out, pass --skip-missing (in Python, skip_missing=True)")
+
+
+def _refuse(block: Block, column: Hashable, cell: BadCell) -> NoReturn:
+    raise ValueError(f"{block.locate(cell.index)}: {column!r} {cell.fault}") from None
+
+
+def winners_of(contest: Contest, request: Request) -> Winners:
+    leaders, order, thresholds = contest.outcome()
+    ascending = np.argsort(order)
+    weights = None
+    if request.estimation_weights:
+        require_estimable(request.k, bool((thresholds[0] > -np.inf).any()), not request.temperature)
+        weights = np.exp(-log_inclusion(leaders.keys[2, order], thresholds, request.temperature))[ascending]
+    rearranged = np.arange(len(order)) if request.keep_order else inverse(ascending)
+    return Winners(leaders.take(order[ascending]), rearranged, weights)

@@ -1,0 +1,177 @@
+"""CSV and TSV. Every cell is text, so that it comes out as it went in."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from gumbelmax.streams.labels import contiguous
+from gumbelmax.tables.arrow import inverse, partition_column, take_rows
+from gumbelmax.tables.files.header import Header, find_header
+from gumbelmax.tables.files.records import Records, joined, offsets_of
+from gumbelmax.tables.files.text import TextReader
+from gumbelmax.tables.numbers import PLAIN, dotted_thousands
+from gumbelmax.tables.request import find_column, loosely, option
+
+_PARSED_BYTES = 2**18  # at a time, so that the parser's copy stays in the cache
+
+
+class DelimitedReader(TextReader):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.headers: dict[int, Header] = {}
+        # For each file: the first number such as 1.234, or None once another has shown that points are decimal.
+        self._doubts: dict[int, tuple[int, str] | None] = {}
+
+    @property
+    def delimiter(self) -> str:
+        return next(iter(self.headers.values())).delimiter
+
+    def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
+        file = self.files[number]
+        if number not in self.headers:
+            outside = {*map(loosely, file.partitions)}
+            wanted = [name for name in self.request.key_columns if loosely(name) not in outside]
+            header = find_header(lines, str(file.format), wanted, self.reading, file.name)
+            if header is None:
+                return 0, ",", ""
+            self.headers[number] = header
+            for name in self.request.key_columns:
+                find_column(name, [*self._names(number)], file.name)
+            if header.titles:
+                self.notes.append(f"{file.name}: took line {header.line} as the header, and skipped the text above it")
+            if len(self.files) == 1:
+                self.columns()
+        return self.headers[number].last_line, self.headers[number].delimiter, self.reading.quote
+
+    def _names(self, number: int) -> list[str]:
+        """A file's own columns, then those that only its folders give."""
+        names = self.headers[number].names
+        return [*names, *(name for name in self.files[number].partitions if loosely(name) not in map(loosely, names))]
+
+    def _parse(self, number: int, records: Records, places: Sequence[int], *, empty_is_null: bool) -> list[Any]:
+        header, faults = self.headers[number], []
+
+        def refuse(row: Any) -> str:
+            faults.append(row)
+            return "error"
+
+        names = [str(place) for place in range(len(header.names))]
+        longest = int(np.diff(offsets_of(records.texts)).max())
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(joined(records.texts)),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=max(_PARSED_BYTES, longest + 2), column_names=names
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=header.delimiter,
+                    quote_char=self.reading.quote or False,
+                    newlines_in_values=True,
+                    invalid_row_handler=refuse,
+                ),
+                pyarrow.csv.ConvertOptions(
+                    check_utf8=False,
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=empty_is_null,
+                    include_columns=[names[place] for place in places] or names[:1],
+                ),
+            )
+        except pa.ArrowInvalid:
+            if not faults:
+                raise
+            raise ValueError(self._misfit(header, records, faults[0])) from None
+        return table.columns[: len(places)]
+
+    @staticmethod
+    def _misfit(header: Header, records: Records, row: Any) -> str:
+        remedy = f"a cell that holds {header.delimiter!r} needs quotes"
+        if row.actual_columns < len(header.names):
+            remedy = "remove or complete the row"
+        return (
+            f"{records.locate(row.number - 1)} has {row.actual_columns} field{'s' * (row.actual_columns > 1)}, but the"
+            f" header on line {header.line} has {len(header.names)}; {remedy}, or if the header is misread, pass"
+            f" {option('header_line', 'N')} or {option('delimiter', 'D')}"
+        )
+
+    def key_columns(self, number: int, records: Records) -> dict[Hashable, Any]:
+        names, own = self._names(number), len(self.headers[number].names)
+        places = {name: names.index(find_column(name, names, records.source)) for name in self.request.key_columns}
+        distinct = sorted({place for place in places.values() if place < own})
+        parsed = dict(
+            zip(distinct, map(contiguous, self._parse(number, records, distinct, empty_is_null=True)), strict=True)
+        )
+        columns = {name: parsed[place] for name, place in places.items() if place < own}
+        if self.request.value_column in columns:
+            self._watch_points(number, records, columns[self.request.value_column])
+        return columns
+
+    def _watch_points(self, number: int, records: Records, cells: pa.Array) -> None:
+        """Where commas are decimal, files have semicolons, and 1.234 is a thousand and more."""
+        if self.headers[number].delimiter != ";" or self.reading.notation != PLAIN:
+            return
+        if self._doubts.get(number, ()) is not None:
+            possible, first = dotted_thousands(cells)
+            if not possible:
+                self._doubts[number] = None
+            elif first >= 0:
+                self._doubts.setdefault(number, (int(records.lines[first]), cells[first].as_py()))
+
+    def _union(self) -> dict[Hashable, str]:
+        """The columns of all files, in order of first appearance."""
+        union: dict[Hashable, str] = {}
+        for number in self.headers:
+            for key, name in zip(_keys(self._names(number)), self._names(number), strict=True):
+                union.setdefault(key, name)
+        return union
+
+    def columns(self) -> list[str]:
+        if not self.headers:
+            raise ValueError(f"{self.files[0].name} is empty; it needs at least a header")
+        if self._doubts and all(self._doubts.values()):
+            number, (line, cell) = min(self._doubts.items())  # type: ignore[misc]
+            raise ValueError(
+                f"{self.files[number].name}, line {line}: {self.request.value_column!r} is {cell!r}, and the point could"
+                f" be decimal or separate thousands; pass {option('decimal', repr('.'))} or {option('thousands', repr('.'))}"
+            )
+        return self.request.output_columns(list(self._union().values()), self.files[0].name)
+
+    def decode(self, fetched: pa.Table | None) -> pa.Table:
+        names, union = self.columns(), self._union()
+        keys = list(union) if self.request.columns is None else [list(union)[[*union.values()].index(n)] for n in names]
+        if fetched is None or not len(fetched):
+            return pa.table([pa.array([], pa.string())] * len(names), names)
+        files = fetched["file"].to_numpy()
+        by_file = np.argsort(files, kind="stable")
+        texts, parts, start = contiguous(take_rows(fetched, by_file)["text"]), [], 0
+        for number, count in zip(*np.unique(files, return_counts=True), strict=True):
+            records = Records(texts[start : start + count], np.zeros(count, np.int64), self.files[number].name)
+            parts.append(pa.table(self._cells(number, records, keys), [str(place) for place in range(len(keys))]))
+            start += count
+        table = pa.concat_tables(parts)
+        return (table if len(parts) == 1 else take_rows(table, inverse(by_file))).rename_columns(names)
+
+    def _cells(self, number: int, records: Records, keys: Sequence[Hashable]) -> list[Any]:
+        names, own = self._names(number), len(self.headers[number].names)
+        places = {key: place for place, key in enumerate(_keys(names))}
+        parsed = [key for key in keys if places.get(key, own) < own]
+        cells = dict(
+            zip(parsed, self._parse(number, records, [places[key] for key in parsed], empty_is_null=False), strict=True)
+        )
+        for key, name in zip(list(places)[own:], names[own:], strict=True):
+            cells[key] = partition_column(name, self.files[number].partitions, len(records))
+        return [cells[key] if key in cells else pa.nulls(len(records), pa.string()) for key in keys]
+
+
+def _keys(names: Sequence[str]) -> list[Hashable]:
+    """What matches columns between files: the loose name, with the exact one and a count where that is shared."""
+    shared, seen = Counter(map(loosely, names)), Counter[str]()
+    keys: list[Hashable] = []
+    for name in names:
+        keys.append(loosely(name) if shared[loosely(name)] == 1 else (name, seen[name]))
+        seen[name] += 1
+    return keys

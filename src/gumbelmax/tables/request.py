@@ -1,0 +1,104 @@
+"""What the caller asked of a table, and how names find their columns."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gumbelmax.arguments.options import as_count, as_temperature
+from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, as_word, drawn_seed
+
+ESTIMATION_WEIGHT = "estimation_weight"
+
+
+@dataclass(frozen=True)
+class Request:
+    k: int
+    weights: Hashable
+    logits: Hashable
+    by: tuple[Hashable, ...]
+    id: Hashable
+    columns: tuple[Hashable, ...] | None
+    seed: int
+    step: int
+    temperature: float
+    estimation_weights: bool
+    skip_missing: bool
+    keep_order: bool
+
+    @classmethod
+    def checked(cls, **given: Any) -> "Request":
+        if given["weights"] is not None and given["logits"] is not None:
+            raise TypeError("give either weights or logits, not both")
+        checks: dict[str, Callable[[Any, str], Any]] = {
+            "k": as_count,
+            "weights": _as_name,
+            "logits": _as_name,
+            "id": _as_name,
+            "by": lambda value, name: _as_names(value, name) or (),
+            "columns": _as_names,
+            "seed": lambda value, name: as_word(drawn_seed(value), name, SEED_BITS),
+            "step": lambda value, name: as_word(value, name, STEP_BITS),
+            "temperature": lambda value, _: as_temperature(value),
+        }
+        request = cls(**{name: checks[name](value, name) if name in checks else value for name, value in given.items()})
+        if request.columns == ():
+            raise ValueError("columns is empty; name at least one, or leave it out for all")
+        return request
+
+    @property
+    def value_column(self) -> Hashable:
+        return self.weights if self.logits is None else self.logits
+
+    @property
+    def key_columns(self) -> list[Hashable]:
+        """The columns that decide the sample."""
+        return list(dict.fromkeys(name for name in (self.value_column, *self.by, self.id) if name is not None))
+
+    def output_columns(self, available: Sequence[Any], source: str) -> list[Any]:
+        chosen = list(available)
+        if self.columns is not None:
+            chosen = list(dict.fromkeys(find_column(name, available, source) for name in self.columns))
+        if self.estimation_weights and ESTIMATION_WEIGHT in chosen:
+            raise ValueError(f"{source} already has a column {ESTIMATION_WEIGHT!r}; rename it, or leave it out")
+        return chosen
+
+    def needed_columns(self, available: Sequence[Any], source: str) -> list[Any]:
+        """The columns that an engine has to read."""
+        needed = {*self.output_columns(available, source)}
+        needed |= {find_column(name, available, source) for name in self.key_columns}
+        return [name for name in available if name in needed]
+
+
+def _as_name(value: Any, name: str) -> Hashable:
+    if value is None or isinstance(value, str | int):
+        return value
+    raise TypeError(f"{name} is a {type(value).__name__}; it must be the name of a column")
+
+
+def _as_names(value: Any, name: str) -> tuple[Hashable, ...] | None:
+    if value is None:
+        return None
+    several = isinstance(value, list | tuple) or type(value).__name__ == "Index"
+    return tuple(_as_name(element, name) for element in (value if several else [value]))
+
+
+def loosely(name: Hashable) -> Hashable:
+    """A name without regard to case or stray spaces."""
+    return " ".join(name.split()).casefold() if isinstance(name, str) else name
+
+
+def find_column(name: Hashable, available: Sequence[Any], source: str) -> Any:
+    """The column with this name or, failing that, the one that differs only in case or spaces."""
+    matches = [column for column in available if column == name]
+    matches = matches or [column for column in available if loosely(column) == loosely(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{source} has {len(matches)} columns that could be {name!r}: {matches}; rename one")
+    shown = ", ".join(repr(column)[:60] for column in available[:30]) + ", ..." * (len(available) > 30)
+    raise ValueError(f"{source} has no column {name!r}; its columns are {shown or 'none'}")
+
+
+def option(name: str, value: str) -> str:
+    """An option, as both the command and the function spell it."""
+    return f"--{name.replace('_', '-')} {value} (in Python, {name}={value})"
