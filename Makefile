@@ -4,7 +4,8 @@ BIN := .venv/bin
 .PHONY: demo test bench
 
 demo: .venv/demo.installed
-	$(BIN)/python examples/cities.py
+	$(BIN)/python examples/cities.py cities.csv
+	$(BIN)/gumbelmax sample cities.csv -k 5 --weights population --seed 2027
 
 test: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -43,7 +43,7 @@ def column(sample, name="n"):
 @pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(frames, "_BLOCK_ROWS", 333)
-    monkeypatch.setattr(frames, "_GROUPED_BLOCK_ROWS", 333)
+    monkeypatch.setattr(frames, "_BLOCK_ROWS_WITH_IDS", 333)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -86,7 +86,7 @@ def test_groups_equal_the_plain_definition(by, k, kind, temperature, block):
     rank = keyed.groupby("group").cumcount()
     thresholds = keyed.group.map(keyed[rank == k].set_index("group").key).fillna(-np.inf)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(frames, "_GROUPED_BLOCK_ROWS", block)
+        patch.setattr(frames, "_BLOCK_ROWS", block)
         options = {"temperature": temperature, "estimation_weights": temperature > 0}
         sample = gm.sample_rows(KINDS[kind](FRAME), k, weights="w", by=by, seed=3, **options)
     assert column(sample) == keyed.n[rank < k].tolist()
@@ -108,6 +108,18 @@ def test_each_group_follows_the_law_with_noise_of_its_own(id):
 def test_consecutive_groups_do_not_favour_their_first_rows():
     sample = gm.sample_rows(pd.DataFrame({"g": np.arange(1000).repeat(10)}), 1, by="g", seed=0)
     assert reference.has_chance(sample.index % 10 == 0, 0.1)
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("count", [3000, 40_000])
+def test_text_groups_that_differ_in_any_byte_stay_apart(kind, count):
+    alike = [
+        "a" * at + mark + "a" * (length - at) for length in range(35) for at in range(length + 1) for mark in "b\0"
+    ]
+    names = np.array([None, "", *alike, *map(str, range(count))], object)
+    numbers = np.random.default_rng(0).integers(0, len(names), 120_000)
+    table = pa.table({"n": np.arange(len(numbers)), "number": numbers, "name": pa.array(names[numbers], kind)})[5:]
+    assert gm.sample_rows(table, 2, by="name", seed=1).equals(gm.sample_rows(table, 2, by="number", seed=1))
 
 
 def test_a_million_groups():

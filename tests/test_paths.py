@@ -39,10 +39,6 @@ def make(kind, shape, dtype, is_logits, seed=0):
         return np.minimum(values, most).astype(dtype)
 
 
-def distribution(values, is_logits, temperature=1.0):
-    return Distribution(*((None, values) if is_logits else (values, None)), temperature)
-
-
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("path", PATHS)
 @given(
@@ -63,7 +59,9 @@ def test_each_path_equals_the_definition(
     values = make(kind, (rows, size), dtype, is_logits, seed)
     k = min(k, size, short_rows.MAX_K if path is selection.across_rows else size)
     seeds, steps = (np.arange(rows, dtype=np.uint64) ^ np.uint64(seed), np.arange(rows)) if per_row else (seed, 5)
-    winners, status = path(distribution(values, is_logits, temperature), k, as_streams(seeds, steps, (rows,)), threads)
+    winners, status = path(
+        Distribution.of(values, is_logits, temperature), k, as_streams(seeds, steps, (rows,)), threads
+    )
     expected = reference.first_k(values, is_logits, k, temperature=temperature, seed=seeds, step=steps)
     np.testing.assert_array_equal(winners, expected)
     assert status == (TOO_FEW if (expected < 0).any() else 0)
@@ -76,7 +74,7 @@ def test_each_path_finds_one_bad_value_anywhere(path, dtype, size, place, bad):
     values = np.ones((3, min(size, short_rows.MAX_SIZE) if path is selection.across_rows else size), dtype)
     values.flat[place % values.size] = bad
     for is_logits in (False, True):
-        _, status = path(distribution(values, is_logits), 1, as_streams(0, 0, (3,)), 2)
+        _, status = path(Distribution.of(values, is_logits), 1, as_streams(0, 0, (3,)), 2)
         assert bool(status & BAD_VALUE) == (not is_logits or bad != -1e-7)
 
 

@@ -1,4 +1,4 @@
-from gumbelmax.cli import main
+from gumbelmax.cli import run
 
 if __name__ == "__main__":
-    main(prog_name="gumbelmax")
+    run()

@@ -213,10 +213,10 @@ class Reservoir:
 
 
 def _indexable(items: Any) -> Any:
-    if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
-        raise TypeError(f"items is a {type(items).__name__}; pass a sequence of items, such as a list")
     if hasattr(items, "iloc"):
         return items.array if items.ndim == 1 else _Rows(items)
+    if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
+        raise TypeError(f"items is a {type(items).__name__}; pass a sequence of items, such as a list")
     return items if isinstance(items, Sized) and hasattr(items, "__getitem__") else list(items)
 
 
@@ -250,9 +250,11 @@ def _picked(items: Any, indices: Positions) -> NDArray[np.object_]:
 def _as_labels(ids: Any, size: int) -> Any:
     from gumbelmax.streams.labels import Labels, first_null, to_arrow  # Arrow loads only for those who use ids
 
+    if is_tensor(ids):
+        ids = ids.tolist()
     if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
         raise TypeError(f"ids is a {type(ids).__name__}; pass a sequence with one id for each item")
-    column = to_arrow(ids.tolist() if is_tensor(ids) else ids if isinstance(ids, Sized) else list(ids), "ids")
+    column = to_arrow(ids if isinstance(ids, Sized) else list(ids), "ids")
     if len(column) != size:
         raise ValueError(f"ids has {len(column)} entries; give one for each of the {size} items")
     if (missing := first_null(column)) is not None:

@@ -46,6 +46,10 @@ class Distribution:
             and values.flags.aligned
         )
 
+    @classmethod
+    def of(cls, values: Any, is_logits: bool, temperature: float = 1.0) -> "Distribution":
+        return cls(None, values, temperature) if is_logits else cls(values, None, temperature)
+
     def with_row(self, values: NDArray[Any]) -> "Distribution":
         """The same law over one contiguous row, whose dtype is already that of kernels."""
         other = copy.copy(self)

@@ -1,5 +1,8 @@
 """The `gumbelmax` command: parse, call, show. Commands import the library when they run, so `--help` is quick."""
 
+import gc
+import os
+
 import click
 
 from gumbelmax import __version__
@@ -13,3 +16,13 @@ def main() -> None:
 
 
 main.add_command(sample)
+
+
+def run() -> None:
+    """The command as a process of its own. Starting and stopping are most of the time on a small file."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its threads spin while they start
+    gc.set_threshold(500_000)  # the imports make many objects and no garbage
+    try:
+        main(prog_name="gumbelmax")
+    finally:
+        gc.freeze()

@@ -9,8 +9,10 @@ from gumbelmax.kernels.keys import key_of
 from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, Floats, Integers, ValueRow, helper, kernel
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, scratch
-from gumbelmax.kernels.toolkit.tracing import address, after, load, load_part, lowest_bit, store, traced
+from gumbelmax.kernels.toolkit.tracing import address, after, load, load_part, lowest_bit, prefetch, store, traced
 from gumbelmax.kernels.values import Law, has_bad_value
+
+_CACHED_GROUPS = 2**15
 
 
 class Heaps(NamedTuple):
@@ -80,8 +82,15 @@ def sift(
         skipped = (first_item + start) % BLOCK
         length = min(size - start, GROUP - BLOCK - skipped)
         tile = after(keys, skipped)
-        if not len(hashes):
+        if law.temperature == 0:
+            for at in range(GROUP):
+                keys[at] = 0.0
+        elif not len(hashes):
             draw_group(stream, first_item + start - skipped, skipped + length, keys)
+        if len(heaps.floors) > _CACHED_GROUPS:
+            for at in range(start, start + length):
+                prefetch(address(heaps.floors, codes[at]))
+                prefetch(address(heaps.keys, heaps.starts[codes[at]]))
         for at in range(0, length, WIDTH):
             some = load_part(address(values, start + at), length - at)
             if has_bad_value(some, law):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups
-from gumbelmax.streams.entrants import Entrants, survey
+from gumbelmax.streams.entrants import Entrants, best_so_far, survey
 
 
 class Outcome(NamedTuple):
@@ -91,13 +91,26 @@ class Contest:
         entrants = self.parts[0] if len(self.parts) == 1 else Entrants.concatenate(self.parts)
         if (entrants.shards[1:] < entrants.shards[:-1]).any():
             entrants = entrants.take(np.argsort(entrants.shards, kind="stable"))
-        order, ranks, firsts = _ranking(entrants)
-        keep = np.zeros(len(entrants), np.bool_)
-        keep[order[ranks <= self.k]] = keep[firsts] = True
-        if entrants.groups is None and len(order) > self.k:
-            self.floor = float(entrants.keys[0, order[self.k]])
-        self.parts = [entrants if keep.all() else entrants.take(np.flatnonzero(keep))]
+        self.parts = [entrants]  # lets the pieces go
+        best = best_so_far(entrants, self.k + 1)
+        if len(best) < len(entrants):
+            entrants = entrants.take(best)
+        if _has_spares(entrants, self.k + 1):
+            order, ranks, firsts = _ranking(entrants)
+            keep = np.zeros(len(entrants), np.bool_)
+            keep[order[ranks <= self.k]] = keep[firsts] = True
+            entrants = entrants.take(np.flatnonzero(keep))
+        if entrants.groups is None and len(entrants) > self.k:
+            self.floor = float(entrants.keys[0].min())
+        self.parts = [entrants]
         self._leading, self._waiting = len(self.parts[0]), 0
+
+
+def _has_spares(entrants: Entrants, k: int) -> bool:
+    """Whether ties have left a group more than k items, besides its first."""
+    if entrants.groups is None or not len(entrants):
+        return len(entrants) > k
+    return int(survey(*entrants.groups.codes())[0].max()) > k + 1
 
 
 def _ranking(entrants: Entrants) -> tuple[Positions, Positions, Positions]:

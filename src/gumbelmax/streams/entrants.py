@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.arguments.distribution import Distribution, first_bad_value, readable
+from gumbelmax.arguments.seeds import shard_streams
 from gumbelmax.kernels import groups as group_kernels
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.keys import LOWEST_KEY, keys_of_ids
@@ -131,6 +132,19 @@ def _by_blocks(batch: Distribution, k: int, streams: Streams, first_item: int, f
     if status & BAD_VALUE:
         return None
     return np.sort(np.concatenate([np.arange(head), *(part[part >= 0] - first_item for part in found)]))
+
+
+def best_so_far(entrants: Entrants, k: int) -> Positions:
+    """The indices of each group's first k by their rounded keys, with any that tie, and of each group's first item."""
+    rounded = entrants.keys[0]
+    if entrants.groups is None:
+        return np.flatnonzero(rounded >= (np.partition(rounded, -k)[-k] if len(rounded) > k else LOWEST_KEY))
+    # At temperature 0, logits are their own keys.
+    batch = Distribution(None, rounded, 0.0)
+    indices = (
+        _by_items(batch, k, shard_streams(0, 0, 0), 0, LOWEST_KEY, None, entrants.groups) if len(rounded) else None
+    )
+    return _NONE if indices is None else indices
 
 
 def survey(codes: Positions, count: int) -> tuple[Positions, Positions]:

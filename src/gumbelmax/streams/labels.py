@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gumbelmax.kernels.hashing import hash_strings
+from gumbelmax.kernels.hashing import SLOT_BITS, hash_strings, number_strings
 from gumbelmax.sampling.ordering import Positions
 
 _SEPARATOR = b"\xff"  # UTF-8 never has this byte
+_TEXT = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
+_MANY_ROWS = 50_000
 
 
 def contiguous(column: Any) -> pa.Array:
@@ -73,11 +75,29 @@ class Labels:
             text = pc.binary_join_element_wise(*parts, null_handling="replace")
         hashes = np.empty(len(text), np.int64)
         if len(text):
-            _, offsets, data = text.buffers()
-            wide = pa.types.is_large_string(text.type) or pa.types.is_large_binary(text.type)
-            starts = np.frombuffer(offsets, np.int64 if wide else np.int32, len(text) + 1 + text.offset)[text.offset :]
-            hash_strings(starts.astype(np.int64, copy=False), np.frombuffer(data or b"", np.uint8), hashes)
+            hash_strings(*_offsets_and_bytes(text), hashes)
         return hashes
+
+
+def _offsets_and_bytes(text: pa.Array) -> tuple[Any, Any]:
+    _, offsets, data = text.buffers()
+    wide = pa.types.is_large_string(text.type) or pa.types.is_large_binary(text.type)
+    starts = np.frombuffer(offsets, np.int64 if wide else np.int32, len(text) + 1 + text.offset)
+    return starts[text.offset :], np.frombuffer(data or b"", np.uint8)
+
+
+def _codes_of_few_strings(text: pa.Array) -> tuple[Positions, int] | None:
+    offsets, data = _offsets_and_bytes(text)
+    codes, slots = np.empty(len(text), np.int64), np.full(2**SLOT_BITS, -1)
+    known = np.empty((len(slots) // 4, 4), np.int64)
+    if int(offsets[-1]) + 8 > len(data):  # the kernel reads whole words
+        data, offsets = np.concatenate((data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))), offsets - offsets[0]
+    count = number_strings(offsets, data, slots, known, codes)
+    if count < 0:
+        return None
+    if text.null_count:
+        codes[text.is_null().to_numpy(zero_copy_only=False)] = count
+    return codes, count + 1
 
 
 def _codes(column: pa.Array) -> tuple[Positions, int]:
@@ -91,6 +111,8 @@ def _codes(column: pa.Array) -> tuple[Positions, int]:
             return numbers.astype(np.int64, copy=False), high + 1
         if high - low < len(numbers) and high < 2**63:
             return np.subtract(numbers, low, dtype=np.int64, casting="unsafe"), high - low + 1
+    if len(column) >= _MANY_ROWS and column.type in _TEXT and (few := _codes_of_few_strings(column)):
+        return few
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int64), 1
     if pa.types.is_floating(column.type):
@@ -106,7 +128,7 @@ def as_text(column: pa.Array) -> pa.Array:
     """Strings or bytes that are the same for equal values of any type: whole numbers are written in decimal."""
     column, types = decoded(column), pa.types
     kind = column.type
-    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    if kind in _TEXT:
         return column
     if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
         return column.cast(pa.large_binary())

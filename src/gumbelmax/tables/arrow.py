@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.tables.request import find_column
 
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
@@ -17,7 +17,7 @@ def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
     batches = table.to_batches()
     if len(batches) <= 1:
         return _take(table, indices)
-    ascending = np.argsort(indices)
+    ascending = stable_order(indices)
     shares = split_by_sizes(indices[ascending], [len(batch) for batch in batches])
     parts = [_take(batches[number], local) for number, local in shares]
     return _take(pa.Table.from_batches(parts, table.schema), inverse(ascending))

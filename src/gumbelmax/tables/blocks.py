@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value
 from gumbelmax.arguments.seeds import shard_streams
 from gumbelmax.draws import log_inclusion, require_estimable
-from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.entrants import Entrants, find_entrants
 from gumbelmax.streams.labels import Labels, first_null, to_arrow
@@ -72,7 +72,7 @@ def run_heats(
 def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool) -> Heat:
     is_logits = request.logits is not None
     values, skipped = _values(block, request)
-    batch = Distribution(*((None, values) if is_logits else (values, None)), request.temperature)
+    batch = Distribution.of(values, is_logits, request.temperature)
     groups = Labels(tuple(to_arrow(block.columns[name], f"column {name!r}") for name in request.by))
     ids = hashes = None
     if request.id is not None:
@@ -117,7 +117,7 @@ def _refuse(block: Block, column: Hashable, cell: BadCell) -> NoReturn:
 
 def winners_of(contest: Contest, request: Request) -> Winners:
     leaders, order, thresholds = contest.outcome()
-    ascending = np.argsort(order)
+    ascending = stable_order(order)
     weights = None
     if request.estimation_weights:
         require_estimable(request.k, bool((thresholds[0] > -np.inf).any()), not request.temperature)

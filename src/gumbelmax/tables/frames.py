@@ -15,9 +15,10 @@ from gumbelmax.streams.labels import to_arrow
 from gumbelmax.tables.arrow import take_rows
 from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, Winners, run_heats, winners_of
 from gumbelmax.tables.request import ESTIMATION_WEIGHT, Request, find_column
+from gumbelmax.threads import thread_count
 
-_BLOCK_ROWS = 2**20
-_GROUPED_BLOCK_ROWS = 2**22  # each block finds its own first k of every group, so larger ones waste less
+_BLOCK_ROWS = 2**22  # each block finds its own first k of every group, so larger ones waste less
+_BLOCK_ROWS_WITH_IDS = 2**20  # their text is copied
 FRAME = "the frame"
 
 
@@ -69,7 +70,9 @@ def _tasks(batches: Iterable[Any], request: Request, where: str, carry: bool) ->
     first = 0
     for batch in batches:
         frame = Rows(batch).frame
-        size = _GROUPED_BLOCK_ROWS if request.by else _BLOCK_ROWS
+        size = _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
+        if len(frame) > size:  # the same number of equal blocks for each thread
+            size = -(-len(frame) // (-(-len(frame) // (size * thread_count())) * thread_count()))
         for start in range(0, max(1, len(frame)), size):
             part = batch if len(frame) <= size else frame[start : start + size].to_native()
             yield partial(_block, Rows(part), request, first + start, where, carry)

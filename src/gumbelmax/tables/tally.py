@@ -27,7 +27,7 @@ class Tally:
         heaviest = int(values.argmax())
         top = float(values[heaviest])
         logit = top if is_logits else math.log(top) if top else -math.inf
-        total = total_weight(Distribution(*((None, values) if is_logits else (values, None))))
+        total = total_weight(Distribution.of(values, is_logits))
         return cls(len(values), skipped, total, logit, locate(heaviest))
 
     def __add__(self, other: "Tally") -> "Tally":

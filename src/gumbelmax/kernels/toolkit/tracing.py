@@ -186,3 +186,8 @@ def added(left: Lanes, right: Lanes) -> Lanes:
 @traced
 def summed(numbers: Lanes) -> Lanes:
     return numbers.reduce(Lanes.__add__)
+
+
+@traced
+def prefetch(pointer: Pointer) -> None:
+    pointer.prefetch()

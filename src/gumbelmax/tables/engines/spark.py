@@ -24,7 +24,7 @@ def _stage(compute: Callable[[Iterable[pa.RecordBatch], int], Any], batches: Ite
     first = next((batch for batch in batches if len(batch)), None)
     if first is None:
         return
-    shard = TaskContext.get().partitionId()  # type: ignore[union-attr]
+    shard = TaskContext.get().partitionId()
     try:
         state = compute(chain([first], batches), shard)
     except (ValueError, TypeError) as error:

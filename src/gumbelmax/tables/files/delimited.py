@@ -135,8 +135,9 @@ class DelimitedReader(TextReader):
         if self._doubts and all(self._doubts.values()):
             number, (line, cell) = min(self._doubts.items())  # type: ignore[misc]
             raise ValueError(
-                f"{self.files[number].name}, line {line}: {self.request.value_column!r} is {cell!r}, and the point could"
-                f" be decimal or separate thousands; pass {option('decimal', repr('.'))} or {option('thousands', repr('.'))}"
+                f"{self.files[number].name}, line {line}: {self.request.value_column!r} is {cell!r}, and the point"
+                f" could be decimal or separate thousands; pass {option('decimal', repr('.'))}"
+                f" or {option('thousands', repr('.'))}"
             )
         return self.request.output_columns(list(self._union().values()), self.files[0].name)
 

@@ -1,7 +1,7 @@
 """Parquet: race the key columns, and then read only the row groups that hold winners."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from gumbelmax.tables.request import Request, find_column
 from gumbelmax.threads import run_ahead
 
 _BLOCK_ROWS = 2**19
-_FETCHED_BYTES = 2**18  # decoded at a time; what follows a row group's last winner is not decoded
+_FETCHED_BYTES = 2**20  # decoded at a time; what follows a row group's last winner is not decoded
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
@@ -41,7 +41,7 @@ class ParquetReader:
         with (
             file.blamed(),
             nullcontext(file.path) if file.is_local else file.open() as source,
-            pq.ParquetFile(source, metadata=metadata, pre_buffer=False, buffer_size=2**18) as opened,
+            pq.ParquetFile(source, metadata=metadata, pre_buffer=False, buffer_size=2**21) as opened,
         ):
             yield opened
 
@@ -86,7 +86,7 @@ class ParquetReader:
         self, file: DataFile, metadata: Any, names: dict[Any, str], groups: list[int], start: int, row: int, rows: int
     ) -> Iterator[Block]:
         with self._open(file, metadata) as opened:
-            stored = [name for name in dict.fromkeys(names.values()) if name in opened.schema_arrow.names]
+            stored = _stored(opened, names.values())
             if stored:
                 batches = opened.iter_batches(_BLOCK_ROWS, groups, stored, use_threads=False)
             else:
@@ -120,7 +120,7 @@ class ParquetReader:
         facts, parts, first = metadata.row_group(group), [], 0
         at_once = max(256, _FETCHED_BYTES * facts.num_rows // max(1, facts.total_byte_size))
         with self._open(file, metadata) as opened:
-            stored = [name for name in schema.names if name in opened.schema_arrow.names]
+            stored = _stored(opened, schema.names)
             for batch in opened.iter_batches(at_once, [group], stored, use_threads=False) if stored else ():
                 start, stop = np.searchsorted(wanted, (first, first + len(batch)))
                 if start < stop:
@@ -144,6 +144,11 @@ class ParquetReader:
         return pa.Table.from_batches(
             [], pa.schema(fields, self._schema.metadata if self.request.columns is None else None)
         )
+
+
+def _stored(opened: Any, names: Iterable[str]) -> list[str]:
+    present = set(opened.schema_arrow.names)
+    return [name for name in dict.fromkeys(names) if name in present]
 
 
 def _place(file: DataFile, first: int, index: int) -> str:

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 import pyarrow as pa
 
-from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.tables.arrow import inverse, take_rows
 
 
@@ -40,7 +40,7 @@ def rearranged(tables: Iterable[pa.Table], order: Positions, budget: float) -> I
     with tempfile.TemporaryFile(prefix="gumbelmax-") as spill:
         while run is not None:
             own = ranks[first : first + len(run)]
-            ascending = np.argsort(own)
+            ascending = stable_order(own)
             run, own = take_rows(run, ascending), own[ascending]
             buckets, starts, counts = np.unique(own // bucket_rows, return_index=True, return_counts=True)
             for bucket, start, count in zip(buckets, starts, counts, strict=True):
@@ -49,7 +49,7 @@ def rearranged(tables: Iterable[pa.Table], order: Positions, budget: float) -> I
             run = next(runs, None)
         for bucket in sorted(pieces):
             table = pa.concat_tables([_read(spill, offset, size) for offset, size, _ in pieces[bucket]])
-            yield take_rows(table, np.argsort(np.concatenate([own for _, _, own in pieces.pop(bucket)])))
+            yield take_rows(table, stable_order(np.concatenate([own for _, _, own in pieces.pop(bucket)])))
 
 
 def _write(spill: IO[bytes], table: pa.Table) -> tuple[int, int]:
