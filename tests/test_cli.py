@@ -18,7 +18,7 @@ from click.testing import CliRunner
 
 import gumbelmax as gm
 from gumbelmax.cli import main
-from gumbelmax.tables.files import records, sampling, text
+from gumbelmax.tables.files import records, results, text
 
 COMMAND = [str(Path(sys.executable).with_name("gumbelmax")), "sample"]
 SMALL = 'name,code,w\n"Smith, ""J""",007,3\n"two\nlines",1.50,2\n,NA,1\n'
@@ -33,8 +33,8 @@ def folder(tmp_path, monkeypatch):
     Path("t.csv").write_text(SMALL)
 
 
-def run(line, *more, status=0):
-    result = CliRunner().invoke(main, ["sample", *line.split(), *more], catch_exceptions=False)
+def run(line, *more, status=0, command="sample"):
+    result = CliRunner().invoke(main, [command, *line.split(), *more], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 
@@ -93,7 +93,7 @@ def test_parquets_types_become_text():
 @pytest.mark.parametrize("source", ["csv", "parquet"])
 @pytest.mark.parametrize("keep_order", [False, True])
 def test_a_sample_too_large_for_memory_is_streamed(source, keep_order, monkeypatch):
-    monkeypatch.setattr(sampling, "HELD_BYTES", 50_000)
+    monkeypatch.setattr(results, "HELD_BYTES", 50_000)
     monkeypatch.setattr(records, "_BLOCK_BYTES", 50_000)
     monkeypatch.setattr(text, "_HEAD_BYTES", 1000)
     LARGE.to_csv("t.csv", index=False) if source == "csv" else LARGE.to_parquet("t.parquet", row_group_size=5000)
@@ -138,6 +138,34 @@ def test_an_error_is_one_message_and_leaves_files_alone(line, message):
     assert message in result.stderr
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"t.csv": SMALL, "o.csv": "earlier"}
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
+@pytest.mark.parametrize("k", [3, 250])
+def test_inclusion_adds_each_rows_chance(name, k):
+    frame = LARGE[:900].assign(g=np.log2(WEIGHTS[:900] * 7 % 99 + 1).astype(int), w=WEIGHTS[:900] % 9)
+    (
+        frame.to_csv("t.csv", index=False),
+        frame.to_json("t.jsonl", orient="records", lines=True),
+        frame.to_parquet("t.parquet"),
+    )
+    run(f"{name} -k {k} --weights w -o o.parquet", command="inclusion")
+    output = pd.read_parquet("o.parquet")
+    assert output.n.astype(int).tolist() == list(range(900))
+    np.testing.assert_allclose(output.inclusion_probability, gm.inclusion_probabilities(frame.w, k))
+    run(f"{name} -k {k} --logits w --by g --temperature 2 -o o.jsonl", command="inclusion")
+    expected = frame.w.groupby(frame.g).transform(lambda w: gm.inclusion_probabilities(logits=w / 2, k=min(k, len(w))))
+    np.testing.assert_allclose(pd.read_json("o.jsonl", lines=True).inclusion_probability, expected, rtol=1e-6)
+
+
+def test_inclusion_names_a_bad_row():
+    assert "line 5: 'code' is 'NA'" in run("t.csv -k 1 --weights code", command="inclusion", status=1).stderr
+    assert run("t.csv -k 9 --weights code --skip-missing --columns w", command="inclusion").stdout.split() == [
+        "w,inclusion_probability",
+        "3,1",
+        "2,1",
+        "1,0",
+    ]
 
 
 def test_an_output_keeps_its_permissions():

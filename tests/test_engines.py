@@ -130,6 +130,13 @@ def test_spark_keeps_types_odd_names_and_empty_frames(spark):
     assert (empty.count(), empty.columns) == (0, [*frame.columns, "estimation_weight"])
 
 
+def test_spark_keeps_ml_vectors(spark):
+    from pyspark.ml.linalg import Vectors
+
+    frame = spark.createDataFrame([(2, Vectors.dense(1, 2)), (1, Vectors.sparse(2, {0: 5}))], ["w", "features"])
+    assert gm.sample_rows(frame, 2, weights="w", temperature=0).collect() == frame.collect()
+
+
 def test_dask_keeps_types_and_an_unseeded_sample_stays_put(client):
     frame = dd.from_pandas(FRAME.set_index(FRAME.n * 2), 4).astype({"g": "category"})
     sample = gm.sample_rows(frame[frame.n > 30], 20, weights="w")

@@ -1,10 +1,12 @@
 import csv
+import datetime
 import functools
 import gzip
 import http.server
 import io
 import json
 import threading
+import uuid
 
 import fsspec
 import numpy as np
@@ -16,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gumbelmax as gm
-from gumbelmax.tables.files import parquet, records, sampling, text
+from gumbelmax.tables.files import parquet, records, results, text
 
 RNG = np.random.default_rng(0)
 SIZE = 3000
@@ -66,7 +68,7 @@ def read(tmp_path):
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl", "t.parquet", "t.csv.gz", "t.jsonl.zst"])
 @pytest.mark.parametrize("second_pass", [False, True])
 def test_every_format_agrees_with_the_frame(tmp_path, name, second_pass, small_blocks, monkeypatch):
-    monkeypatch.setattr(sampling, "HELD_BYTES", 100 if second_pass else 10**9)
+    monkeypatch.setattr(results, "HELD_BYTES", 100 if second_pass else 10**9)
     path = save(FRAME, tmp_path / name)
     assert numbers(gm.sample_rows(path, 40, weights="w", seed=1)) == gm.sample(FRAME.w, 40, seed=1).tolist()
     for options in ({}, {"logits": "w", "by": "g", "keep_order": True}, {"weights": "w", "by": "g", "id": "n"}):
@@ -97,7 +99,7 @@ def test_hive_folders_with_ids_equal_the_frame(tmp_path, extension, parts):
     for (year, group, part), rows in frame.groupby(["year", "g", frame.n % parts]):
         folder = tmp_path / f"year={year}" / f"g={group.replace(',', '%2C')}"
         save(rows[["n", "w"]], folder / f"{part}.{extension}")
-    for name in ("_SUCCESS", "README.md", ".hidden.csv", "info.json"):
+    for name in ("_SUCCESS", "README.md", ".hidden.csv", "info.yaml" if extension == "jsonl" else "info.json"):
         (tmp_path / name).write_text("not data")
     for by in (None, ["g", "year"]):
         sample, expected = (gm.sample_rows(s, 4, weights="w", id="n", by=by, seed=1) for s in (tmp_path, frame))
@@ -124,6 +126,9 @@ def test_http_on_loopback_and_no_secret_in_messages(tmp_path):
             assert numbers(gm.sample_rows(url, 5, weights="w", seed=1)) == gm.sample(FRAME.w, 5, seed=1).tolist()
             with pytest.raises(ValueError, match=r"t\.csv\.gz has no column"):
                 gm.sample_rows(url, 5, weights="absent")
+            with pytest.raises(OSError, match=r"u\.csv\.gz cannot be read: 404") as refusal:
+                gm.sample_rows(url.replace("t.csv", "u.csv"), 5)
+            assert "secret" not in str(refusal.value)
         finally:
             server.shutdown()
 
@@ -163,7 +168,7 @@ def test_any_cells_come_out_as_they_went_in(tmp_path_factory, rows, delimiter, b
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(records, "_BLOCK_BYTES", block)
         patch.setattr(text, "_HEAD_BYTES", block + 4)
-        sample = gm.sample_rows(path, 99, weights="w", keep_order=True)
+        sample = gm.sample_rows(path, 99, weights="w", keep_order=True, quote='"')
     assert [(row["a"], row["b"]) for row in sample.to_pylist()] == rows
 
 
@@ -187,15 +192,77 @@ def test_lookalike_numbers_and_apostrophes_stay_text(read):
         "Sales report\nmade on Monday\n\nname,w\nb,1\na,2.5\n",
         "Sales report,\n,\nname,w\nb,1\na,2.5\n",
         "Sales, north, and south\n\nname;w\nb;1\na;2.5\n",
+        "Sales, by region\n\nname,w\nb,1\na,2.5\n",
+        ",Sales\nname,w\nb,1\na,2.5\n",
+        "name,w\n\nb,1\n\na,2.5\n",
         "sep=;\nname;w\nb;1\na;2.5\n",
         "W\n\nname,w\nb,1\na,2.5\n",
         '"name","w"\n"b","1"\n"a","2.5"\n',
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*took line")
 def test_files_as_people_save_them(read, content):
     clean = [{"name": "a", "w": "2.5"}, {"name": "b", "w": "1"}]
     assert read(content) == clean
     assert read(content, weights=None) == clean[::-1]
+
+
+def test_data_is_not_mistaken_for_a_header(read):
+    with pytest.raises(ValueError, match="no column 'b'"):
+        read("name,w\na,1\nb,2\nc,3\n", by="b", weights=None)
+    assert read("tags\nA|B\nC|D\n", weights=None) == [{"tags": "A|B"}, {"tags": "C|D"}]
+    assert read("text\nhello, world\nfoo, bar\n", "t.tsv", weights=None)[0] == {"text": "hello, world"}
+    assert read("name,\na,1\nb,2\n", weights=None)[0] == {"name": "a", "": "1"}
+    with pytest.raises(ValueError, match="line 2 has 2 fields.*--header-line"):
+        read("text\nhello, world\nfoo, bar\n", weights=None)
+    with pytest.warns(UserWarning, match="took line 3 as the header"):
+        assert len(read("Exported:,2024-01-01,,\n,,,\nname,w,x,y\na,1,2,3\n", weights=None)) == 1
+
+
+def test_doubts_in_tab_separated_files_are_raised(read):
+    stray = 't\tw\n"hi\t1\nb\t2\nsay 5"\t3\n'
+    with pytest.raises(ValueError, match="line 2: a quoted cell spans 3 lines"):
+        read(stray)
+    assert (len(read(stray, quote="")), len(read(stray, quote='"'))) == (3, 1)
+    with pytest.raises(ValueError, match="could be decimal or separate thousands"):
+        read("t\tw\na\t1.234\nb\t999\n")
+
+
+def test_sparse_json_fields_are_found_however_late(read, small_blocks):
+    content = '{"a":1}\n' * 500 + '{"w":2,"z":{"v":true}}\n{"w":1,"z":{"v":1.5}}\n'
+    assert read(content, "t.jsonl", skip_missing=True, columns="z") == [{"z": '{"v":true}'}, {"z": '{"v":1.5}'}]
+    assert len(read(content, "t.jsonl", weights=None, by="w", columns="z")) == 502
+    with pytest.raises(ValueError, match="no column 'v2'"):
+        read(content, "t.jsonl", weights=None, by="v2")
+
+
+def test_parquet_as_spark_and_pandas_write_it(tmp_path):
+    far = pa.table({"t": [datetime.datetime(9999, 12, 31)]})
+    pq.write_table(far, tmp_path / "far", use_deprecated_int96_timestamps=True, store_schema=False)
+    assert gm.sample_rows(tmp_path / "far", 1).equals(far)
+    pd.DataFrame({"w": [1, 2, 3]}, index=pd.RangeIndex(100, 103)).to_parquet(tmp_path / "indexed")
+    assert gm.sample_rows(tmp_path / "indexed", 3).to_pandas().index.tolist() == [0, 1, 2]
+    for part in range(4):
+        frame = pd.DataFrame({"c": [f"{part}-{at}" for at in range(100)]})
+        save(frame.astype("category" if part < 3 else str), tmp_path / "parts" / f"{part}.parquet")
+        assert len(set(gm.sample_rows(tmp_path / "parts", 999)["c"].to_pylist())) == 100 * (part + 1)
+
+
+def test_uuids_are_the_same_ids_as_their_text(tmp_path):
+    frame = FRAME[:99].assign(id=[uuid.UUID(int=n * 10**30) for n in range(99)])
+    sources = frame, save(frame, tmp_path / "t.csv"), save(frame, tmp_path / "t.parquet")
+    assert len({tuple(numbers(gm.sample_rows(source, 4, id="id", seed=1))) for source in sources}) == 1
+
+
+def test_folders_neither_drop_data_nor_add_bookkeeping(tmp_path):
+    for name in ("k=1/a.csv", "k=2/a.csv", "_temporary/a.csv"):
+        save(FRAME[:2], tmp_path / name)
+    (tmp_path / "_SUCCESS").touch()
+    for source in (tmp_path, tmp_path / "*", sorted(tmp_path.iterdir()), sorted(tmp_path.glob("k*/*"))):
+        assert sorted(gm.sample_rows(source, 9)["k"].to_pylist()) == ["1", "1", "2", "2"]
+    save(FRAME[:2], tmp_path / "k=1/b.txt")
+    with pytest.raises(ValueError, match=r"b\.txt may or may not be data"):
+        gm.sample_rows(tmp_path, 9)
 
 
 def test_names_match_loosely_and_odd_headers_survive(read, tmp_path):

@@ -184,6 +184,13 @@ def test_types_and_index_stay_intact():
     assert gm.sample_rows(views, 1, weights="w", by="s", id="s").equals(views)
 
 
+def test_bins_form_groups_and_nested_views_can_be_taken():
+    binned = FRAME.assign(bin=pd.qcut(FRAME.n, 4))
+    assert gm.sample_rows(binned, 2, by="bin", id="n").bin.value_counts().tolist() == [2] * 4
+    nested = pa.table(pl.DataFrame({"l": [["a"], ["b"]], "s": [{"x": "y"}] * 2}))
+    assert gm.sample_rows(nested, 2, keep_order=True).equals(nested)
+
+
 def test_missing_weights_can_be_skipped_without_moving_the_others():
     frame = FRAME.assign(w=FRAME.w.where(FRAME.g > 5))
     expected = gm.sample(frame.w.fillna(0), 9, seed=1).tolist()

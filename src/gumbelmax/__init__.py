@@ -5,35 +5,48 @@ from typing import TYPE_CHECKING, Any
 
 from gumbelmax._loading import LOADING
 
+__version__ = "0.1.0"
+
+# Names load on first use, so that importing the package does not import Numba.
+_MODULES = {
+    "sample": "sampling.indices",
+    "race": "sampling.race",
+    "gumbel_noise": "sampling.noise",
+    "AliasTable": "sampling.alias",
+    "Draws": "draws",
+    "Reservoir": "reservoir",
+    "sample_rows": "tables.rows",
+    "inclusion_probabilities": "probabilities.ranks",
+    "placement_probabilities": "probabilities.ranks",
+    "exposure": "probabilities.ranks",
+    "ranking_log_prob": "probabilities.outcomes",
+    "subset_log_prob": "probabilities.outcomes",
+    "evaluate_policy": "policy.evaluation",
+    "PolicyEvaluator": "policy.evaluation",
+    "PolicyReport": "policy.report",
+}
+
 if TYPE_CHECKING:
     from gumbelmax.draws import Draws as Draws
+    from gumbelmax.policy.evaluation import PolicyEvaluator as PolicyEvaluator
+    from gumbelmax.policy.evaluation import evaluate_policy as evaluate_policy
+    from gumbelmax.policy.report import PolicyReport as PolicyReport
+    from gumbelmax.probabilities.outcomes import ranking_log_prob as ranking_log_prob
+    from gumbelmax.probabilities.outcomes import subset_log_prob as subset_log_prob
+    from gumbelmax.probabilities.ranks import exposure as exposure
+    from gumbelmax.probabilities.ranks import inclusion_probabilities as inclusion_probabilities
+    from gumbelmax.probabilities.ranks import placement_probabilities as placement_probabilities
     from gumbelmax.reservoir import Reservoir as Reservoir
     from gumbelmax.sampling.alias import AliasTable as AliasTable
     from gumbelmax.sampling.indices import sample as sample
     from gumbelmax.sampling.noise import gumbel_noise as gumbel_noise
     from gumbelmax.sampling.race import race as race
     from gumbelmax.tables.rows import sample_rows as sample_rows
+else:
+    __all__ = list(_MODULES)
 
-__version__ = "0.1.0"
-
-# Names load on first use, so that importing the package does not import Numba.
-_MODULES = {
-    "AliasTable": "sampling.alias",
-    "Draws": "draws",
-    "Reservoir": "reservoir",
-    "gumbel_noise": "sampling.noise",
-    "race": "sampling.race",
-    "sample": "sampling.indices",
-    "sample_rows": "tables.rows",
-}
-__all__ = ["AliasTable", "Draws", "Reservoir", "gumbel_noise", "race", "sample", "sample_rows"]
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
-
-
-if not TYPE_CHECKING:
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
 
     def __getattr__(name: str) -> Any:
         if name not in _MODULES:

@@ -242,21 +242,14 @@ def _picked(items: Any, indices: Positions) -> NDArray[np.object_]:
         picked = map(copy.copy, picked)
     elif isinstance(items, np.ndarray) and items.dtype.kind in "biufUS":
         picked = items[indices].tolist()
+    elif hasattr(items, "iter_rows"):  # Polars
+        picked = (items.row(index, named=True) for index in indices.tolist())
     elif hasattr(items, "to_pylist"):
         picked = items.take(indices).to_pylist()
     return np.fromiter(picked, object, len(indices))
 
 
 def _as_labels(ids: Any, size: int) -> Any:
-    from gumbelmax.streams.labels import Labels, first_null, to_arrow  # Arrow loads only for those who use ids
+    from gumbelmax.streams.labels import one_for_each  # Arrow loads only for those who use ids
 
-    if is_tensor(ids):
-        ids = ids.tolist()
-    if isinstance(ids, str | bytes) or not isinstance(ids, Iterable):
-        raise TypeError(f"ids is a {type(ids).__name__}; pass a sequence with one id for each item")
-    column = to_arrow(ids if isinstance(ids, Sized) else list(ids), "ids")
-    if len(column) != size:
-        raise ValueError(f"ids has {len(column)} entries; give one for each of the {size} items")
-    if (missing := first_null(column)) is not None:
-        raise ValueError(f"ids[{missing}] is missing; every item needs an id")
-    return Labels((column,))
+    return one_for_each(ids, "ids", size)

@@ -6,7 +6,8 @@ import os
 import click
 
 from gumbelmax import __version__
-from gumbelmax.cli.sample import sample
+from gumbelmax.cli.evaluate import evaluate
+from gumbelmax.cli.tables import inclusion, sample
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -15,7 +16,8 @@ def main() -> None:
     """Exact, repeatable weighted sampling."""
 
 
-main.add_command(sample)
+for command in (sample, inclusion, evaluate):
+    main.add_command(command)
 
 
 def run() -> None:

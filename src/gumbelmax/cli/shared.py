@@ -1,5 +1,6 @@
 """What commands share: options for reading files, the output, the progress bar and errors."""
 
+import math
 import os
 import signal
 import sys
@@ -11,12 +12,24 @@ import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_READING_OPTIONS = [
+_TABLE_OPTIONS = [
+    click.argument("files", nargs=-1, required=True, metavar="FILE..."),
+    click.option("-k", type=int, required=True, metavar="N", help="The rows in a sample, or in each group's."),
+    click.option("--weights", metavar="COL", help="The column of weights. Without it or --logits, all rows are equal."),
+    click.option("--logits", metavar="COL", help="The column of log-weights."),
+    click.option("--by", multiple=True, metavar="COL", help="Treat each group of this column apart. May be repeated."),
+    click.option("--columns", multiple=True, metavar="COL", help="Output only this column. May be repeated."),
+    click.option(
+        "--temperature", type=float, default=1.0, metavar="T", help="Raises weights to 1/T; 0 takes the largest."
+    ),
+    click.option("--skip-missing", is_flag=True, help="Count a missing weight as zero, instead of stopping."),
+    click.option("-o", "--output", metavar="OUT", help="Write here, in the format of its extension."),
+    click.option("-q", "--quiet", is_flag=True, help="Print no summary."),
     click.option(
         "--format", metavar="NAME", help="Of the input, if its name does not say: csv, tsv, jsonl or parquet."
     ),
     click.option("--delimiter", metavar="CHAR", help=r"Found by itself among , ; | and tab (\t)."),
-    click.option("--quote", default='"', metavar="CHAR", help="The quote around cells; '' for none."),
+    click.option("--quote", metavar="CHAR", help="The quote around cells, if not \"; '' for none."),
     click.option("--header-line", type=int, metavar="N", help="Found by itself below any title rows."),
     click.option("--encoding", default="utf-8", metavar="NAME", help="Of the input, such as cp1252 or utf-16."),
     click.option("--decimal", metavar="CHAR", help="The decimal mark of the weights: . or ,"),
@@ -24,13 +37,14 @@ _READING_OPTIONS = [
 ]
 
 
-def reading_options(command: Command) -> Command:
-    for add in reversed(_READING_OPTIONS):
+def table_options(command: Command) -> Command:
+    """The files, weights, groups and output of a command that works on weighted rows."""
+    for add in reversed(_TABLE_OPTIONS):
         command = add(command)
     return command
 
 
-def pop_reading(options: dict[str, Any]) -> Any:
+def _pop_reading(options: dict[str, Any]) -> Any:
     """Take the reading options out of a command's options."""
     from gumbelmax.tables.files.reading import Reading
     from gumbelmax.tables.numbers import Notation
@@ -56,7 +70,7 @@ def plain_errors() -> Iterator[None]:
 
 
 @contextmanager
-def opened_output(path: str | None) -> Iterator[tuple[Any, str | None]]:
+def _opened_output(path: str | None) -> Iterator[tuple[Any, str | None]]:
     """Where to write, and the format that the name asks for. Opened before the work, so that a bad name fails first."""
     import pyarrow as pa
 
@@ -85,7 +99,7 @@ def opened_output(path: str | None) -> Iterator[tuple[Any, str | None]]:
             yield file, format
 
 
-def refuse_overwriting(files: Sequence[Any], output: str | None) -> None:
+def _refuse_overwriting(files: Sequence[Any], output: str | None) -> None:
     if output and os.path.isfile(output):
         for file in files:
             if file.is_local and not file.pipe and os.path.samefile(file.path, output):
@@ -101,3 +115,43 @@ def progress_bar(files: Sequence[Any], bars: ExitStack) -> Callable[[int], None]
     sizes = [file.size for file in files]
     total = None if None in sizes else sum(sizes)
     return bars.enter_context(tqdm(total=total, unit="B", unit_scale=True, leave=False, desc="reading")).update
+
+
+def run_on_table(job: Callable[..., Any], options: dict[str, Any], verb: str) -> None:
+    """Run a job that takes the arguments of `sample_files`, write its rows, and sum up."""
+    from gumbelmax.tables.files.writing import write
+    from gumbelmax.tables.request import Request
+
+    files, output, quiet = map(options.pop, ("files", "output", "quiet"))
+    with plain_errors(), ExitStack() as stack:
+        reading = _pop_reading(options)
+        request = Request.checked(**options | {"columns": options["columns"] or None})
+        out, format = stack.enter_context(_opened_output(output))
+        with ExitStack() as bars:
+
+            def watch(found: list[Any]) -> Callable[[int], None]:
+                _refuse_overwriting(found, output)
+                return progress_bar(found, bars)
+
+            result = stack.enter_context(job(files, request, reading, watch))
+        if options.get("seed", 0) is None:
+            click.echo(f"seed: {request.seed}", err=True)
+        write(result, out, format)
+    if not quiet:
+        click.echo(_summary(result, request, verb), err=True)
+
+
+def _summary(result: Any, request: Any, verb: str) -> str:
+    tally = result.tally
+    parts = [f"{verb} {len(result):,} of {tally.rows:,} rows read"]
+    if tally.skipped:
+        parts.append(f"skipped {tally.skipped:,} with no weight")
+    if request.value_column is not None:
+        if request.logits is None and tally.log_total < 709:
+            parts.append(f"total weight {math.exp(tally.log_total):,.13g}")
+        else:
+            parts.append(f"log of total weight {tally.log_total:.6g}")
+        if tally.log_total > -math.inf:
+            parts.append(f"the heaviest row has {100 * tally.heaviest_share:.3g}% ({tally.heaviest_place})")
+    notes = result.reader.notes
+    return "\n".join([*notes[:3], *[f"and so in {len(notes) - 3} more files"] * (len(notes) > 3), "; ".join(parts)])

@@ -16,6 +16,8 @@ from gumbelmax.kernels.toolkit.tracing import (
     added,
     address,
     after,
+    as_floats,
+    compensated,
     each_lane,
     load,
     load_part,
@@ -53,11 +55,6 @@ class Table(NamedTuple):
 def table_space(size: int) -> tuple[IntegerRows, IntegerRows]:
     """Room for the entries of a table over `size` items, and for the items, touched only if some are masked."""
     return np.empty((size + 2 * BLOCK, 2), np.int64), np.empty((1, size), np.int64)
-
-
-@traced
-def _as_floats(integers: Pointer) -> Pointer:
-    return integers.view(np.float64)
 
 
 @traced
@@ -163,18 +160,17 @@ def _sweep(entries: Address, columns: int) -> None:
 @helper
 def _build(values: Address, size: int, law: Law, entries: Address, items: Address) -> int:
     # Fresh memory costs as much as the arithmetic, so the weights borrow the entries' far half.
-    weights = _as_floats(after(entries, size + BLOCK))
+    weights = as_floats(after(entries, size + BLOCK))
     columns = _list_unmasked(values, size, law, items, weights)
     if columns <= 0:
         return columns
     store(weights, columns, each_lane(0.0))
-    total = lost = 0.0  # Kahan's sum, since one item will absorb its error
+    total = lost = 0.0  # one item will absorb this sum's error
     for start in range(0, columns, _BATCH):
         sums = each_lane(0.0)
         for at in range(start, min(start + _BATCH, columns), WIDTH):
             sums = added(sums, load(weights, at))
-        term = summed(sums) + lost
-        total, lost = total + term, term - ((total + term) - total)
+        total, lost = compensated((total, lost), summed(sums))
     scale = max(1.0, columns / total)  # so the heaviest item, of weight 1, fills at least a column
     for at in range(0, columns, WIDTH):
         _store_shares(load(weights, at), scale, after(entries, 2 * at))

@@ -7,7 +7,8 @@ import numpy as np
 from gumbelmax.kernels.clocks import BLOCK, GROUP, draw_group, group_scratch, noise_of_ids
 from gumbelmax.kernels.keys import key_of
 from gumbelmax.kernels.philox import Streams, stream_of
-from gumbelmax.kernels.toolkit.compiling import Address, Floats, Integers, ValueRow, helper, kernel
+from gumbelmax.kernels.toolkit.compiling import Floats, Integers, ValueRow, kernel
+from gumbelmax.kernels.toolkit.heaps import replace_least
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, scratch
 from gumbelmax.kernels.toolkit.tracing import address, after, load, load_part, lowest_bit, prefetch, store, traced
 from gumbelmax.kernels.values import Law, has_bad_value
@@ -30,19 +31,6 @@ def survey(codes: Integers, counts: Integers, firsts: Integers) -> None:
     for at in range(len(codes) - 1, -1, -1):
         code = address(codes)[at]
         tally[code], first[code] = tally[code] + 1, at
-
-
-@helper
-def _replace_least(heap: Address, k: int, key: float) -> float:
-    parent = 0
-    while 2 * parent + 1 < k:
-        child = 2 * parent + 1
-        child += heap[min(child + 1, k - 1)] < heap[child]
-        if heap[child] >= key:
-            break
-        heap[parent], parent = heap[child], child
-    heap[parent] = key
-    return heap[0]
 
 
 @traced
@@ -107,7 +95,7 @@ def sift(
                 group, key = groups[lane], tile[at + lane]
                 places[count], found[count], count = start + at + lane, key, count + 1
                 if heaps.starts[group] >= 0 and key > floors[group]:
-                    floors[group] = _replace_least(address(heaps.keys, heaps.starts[group]), k, key)
+                    floors[group] = replace_least(address(heaps.keys, heaps.starts[group]), k, key)
         start += length
     kept = 0
     for at in range(count):

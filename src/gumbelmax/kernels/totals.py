@@ -25,7 +25,7 @@ from gumbelmax.kernels.values import Law, logits_of, widened
 
 
 @traced
-def _present_logits(values: Lanes, count: Lanes, law: Law) -> Lanes:
+def present_logits(values: Lanes, count: Lanes, law: Law) -> Lanes:
     """The logits of the first `count` lanes, with the others masked."""
     return where(lane_numbers() < count, logits_of(values, law), -np.inf)
 
@@ -37,7 +37,7 @@ def relative_weights(logits: Lanes, top: Lanes, law: Law) -> Lanes:
 
 
 @traced
-def _block_weights(logits: Pointer, top: Lanes, law: Law) -> Lanes:
+def block_weights(logits: Pointer, top: Lanes, law: Law) -> Lanes:
     return relative_weights(logits.load(BLOCK), top, law).reduce(Lanes.__add__, WIDTH)
 
 
@@ -62,13 +62,13 @@ def total_weights(values: ValueRows, law: Law, out: FloatRows) -> None:
         for start in range(0, size, GROUP):
             count, tops, sums = min(GROUP, size - start), each_lane(top), each_lane(0.0)
             for at in range(0, count, WIDTH):
-                some = _present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
+                some = present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
                 store(logits, at, some)
                 tops = larger(tops, some)
             top, old_top = largest(tops), top
             for at in range(count, count + (-count) % BLOCK):
                 logits[at] = -np.inf
             for at in range(0, count, BLOCK):
-                sums = added(sums, _block_weights(after(logits, at), top, law))
+                sums = added(sums, block_weights(after(logits, at), top, law))
             total = total * relative_weights(old_top, top, law) + summed(sums)
         out[row, 0], out[row, 1] = top, total

@@ -1,6 +1,6 @@
 """Groups and ids, held as Arrow columns."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gumbelmax.arguments.containers import is_tensor
+from gumbelmax.arguments.indices import BadEntry
 from gumbelmax.kernels.hashing import SLOT_BITS, hash_strings, number_strings
 from gumbelmax.sampling.ordering import Positions
 
@@ -23,10 +25,12 @@ def contiguous(column: Any) -> pa.Array:
 
 
 def decoded(column: pa.Array) -> pa.Array:
-    """The values of a categorical column, and the storage of an extension type."""
-    if isinstance(column, pa.ExtensionArray):
-        return column.storage
-    return contiguous(column.dictionary).take(column.indices) if pa.types.is_dictionary(column.type) else column
+    """The values of a categorical column, UUIDs as text, and the storage of any other extension type."""
+    if pa.types.is_dictionary(column.type):
+        column = contiguous(column.dictionary).take(column.indices)
+    if column.type == pa.uuid():
+        return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
 @dataclass(frozen=True)
@@ -68,15 +72,19 @@ class Labels:
 
     def hashes(self) -> Positions:
         """The XXH64 of each row's columns as text, joined by a byte 0xFF. A null counts as empty text."""
-        texts = [as_text(column) for column in self.columns]
-        text = texts[0]
-        if len(texts) > 1:
-            parts = [part.cast(pa.large_binary()) for part in (*texts, pa.scalar(_SEPARATOR))]
-            text = pc.binary_join_element_wise(*parts, null_handling="replace")
+        text = _joined_text(self.columns)
         hashes = np.empty(len(text), np.int64)
         if len(text):
             hash_strings(*_offsets_and_bytes(text), hashes)
         return hashes
+
+
+def _joined_text(columns: Sequence[pa.Array]) -> pa.Array:
+    texts = [as_text(column) for column in columns]
+    if len(texts) == 1:
+        return texts[0]
+    parts = [part.cast(pa.large_binary()) for part in (*texts, pa.scalar(_SEPARATOR))]
+    return pc.binary_join_element_wise(*parts, null_handling="replace")
 
 
 def _offsets_and_bytes(text: pa.Array) -> tuple[Any, Any]:
@@ -117,8 +125,10 @@ def _codes(column: pa.Array) -> tuple[Positions, int]:
         return np.zeros(len(column), np.int64), 1
     if pa.types.is_floating(column.type):
         column = pc.add(column.cast(pa.float64()), 0.0)  # -0.0 joins 0.0
+    if pa.types.is_struct((column := decoded(column)).type):  # such as the intervals of pandas.cut
+        return Labels(tuple(column.flatten())).codes()
     try:
-        encoded = decoded(column).dictionary_encode(null_encoding="encode")
+        encoded = column.dictionary_encode(null_encoding="encode")
     except pa.ArrowNotImplementedError:
         raise TypeError(f"a column of type {column.type} cannot form groups") from None
     return encoded.indices.to_numpy().astype(np.int64), len(encoded.dictionary)
@@ -132,6 +142,8 @@ def as_text(column: pa.Array) -> pa.Array:
         return column
     if types.is_fixed_size_binary(kind) or types.is_binary_view(kind):
         return column.cast(pa.large_binary())
+    if types.is_struct(kind):
+        return _joined_text(column.flatten())
     if types.is_nested(kind):
         raise TypeError(f"a column of type {kind} cannot serve as an id; use numbers or text")
     if types.is_floating(kind):
@@ -165,6 +177,20 @@ def to_arrow(values: Any, name: str) -> pa.Array:
         return contiguous(pa.array(values, from_pandas=True))
     except (pa.ArrowException, OverflowError, TypeError):  # integers past 64 bits, or numbers mixed with text
         return pa.array([_one_text(value, name) for value in values], pa.large_string())
+
+
+def one_for_each(values: Any, name: str, size: int) -> Labels:
+    """An argument that gives each of `size` things an id."""
+    if is_tensor(values):
+        values = values.tolist()
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise TypeError(f"{name} is a {type(values).__name__}; pass a sequence of numbers or text")
+    column = to_arrow(values if isinstance(values, Sized) else list(values), name)
+    if len(column) != size:
+        raise ValueError(f"{name} has {len(column)} entries; it must have {size}")
+    if (missing := first_null(column)) is not None:
+        raise BadEntry(name, (missing,), "is missing")
+    return Labels((column,))
 
 
 def _one_text(value: Any, name: str) -> str | None:

@@ -1,6 +1,7 @@
 """Taking rows from Arrow tables."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,6 @@ import pyarrow as pa
 
 from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.tables.request import find_column
-
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
@@ -24,14 +23,28 @@ def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
 
 
 def _take(rows: Any, indices: Positions) -> Any:
-    if not _VIEWS.keys().isdisjoint(kind for kind in rows.schema.types if not isinstance(kind, pa.BaseExtensionType)):
-        plain = pa.schema([field.with_type(_plain(field.type)) for field in rows.schema], rows.schema.metadata)
-        return rows.cast(plain).take(indices).cast(rows.schema)
-    return rows.take(indices)
+    with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
+        return rows.take(indices)
+    roomy = pa.schema([field.with_type(roomier(field.type)) for field in rows.schema], rows.schema.metadata)
+    taken = rows.cast(roomy).take(indices)
+    with suppress(pa.ArrowInvalid):
+        return taken.cast(rows.schema)
+    return taken  # with more categories than the original indices can number
 
 
-def _plain(kind: pa.DataType) -> pa.DataType:
-    return next((plain for view, plain in _VIEWS.items() if kind == view), kind)
+def roomier(kind: pa.DataType) -> pa.DataType:
+    """The type with no string views, and with room for the categories of several chunks."""
+    types = pa.types
+    if types.is_string_view(kind) or types.is_binary_view(kind):
+        return pa.large_string() if types.is_string_view(kind) else pa.large_binary()
+    if types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), roomier(kind.value_type), kind.ordered)
+    if types.is_struct(kind):
+        return pa.struct([field.with_type(roomier(field.type)) for field in kind])
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        member = kind.value_field.with_type(roomier(kind.value_type))
+        return pa.large_list(member) if types.is_large_list(kind) else pa.list_(member, getattr(kind, "list_size", -1))
+    return kind
 
 
 def inverse(permutation: Positions) -> Positions:

@@ -71,25 +71,29 @@ def run_heats(
 
 def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool) -> Heat:
     is_logits = request.logits is not None
-    values, skipped = _values(block, request)
+    values, skipped = block_values(block, request)
     batch = Distribution.of(values, is_logits, request.temperature)
-    groups = Labels(tuple(to_arrow(block.columns[name], f"column {name!r}") for name in request.by))
+    groups = block_labels(block, request.by)
     ids = hashes = None
     if request.id is not None:
-        ids = Labels((to_arrow(block.columns[request.id], f"column {request.id!r}"),))
+        ids = block_labels(block, [request.id])
         if (missing := first_null(ids.columns[0])) is not None:
             _refuse(block, request.id, BadCell(missing, "is missing; every row needs an id"))
         hashes = Labels(groups.columns + ids.columns).hashes()
     streams = shard_streams(request.seed, request.step, shard)
     found = find_entrants(batch, request.k + 1, streams, block.first, floor, hashes, groups if request.by else None)
     if found is None:
-        _refuse(block, request.value_column, _bad_value(block.columns[request.value_column], values, is_logits))
+        refuse_values(block, request, values)
     entrants, indices = found
     entrants = replace(entrants, ids=ids and ids.take(indices), payload=block.rows and block.rows.take(indices))
     return Heat(entrants, hashes, Tally.of(values, is_logits, skipped, block.locate) if tally else None)
 
 
-def _values(block: Block, request: Request) -> tuple[NDArray[Any], int]:
+def block_labels(block: Block, names: Iterable[Hashable]) -> Labels:
+    return Labels(tuple(to_arrow(block.columns[name], f"column {name!r}") for name in names))
+
+
+def block_values(block: Block, request: Request) -> tuple[NDArray[Any], int]:
     """The block's weights or logits, and how many were missing. Those are masked, so the others keep their noise."""
     if request.value_column is None:
         return np.broadcast_to(1.0, block.size), 0
@@ -102,13 +106,16 @@ def _values(block: Block, request: Request) -> tuple[NDArray[Any], int]:
     return values, 0
 
 
-def _bad_value(cells: Any, values: NDArray[Any], is_logits: bool) -> BadCell:
+def refuse_values(block: Block, request: Request, values: NDArray[Any]) -> NoReturn:
+    """Name the first bad one of `block_values`."""
+    is_logits, cells = request.logits is not None, block.columns[request.value_column]
     (index,) = first_bad_value(values, is_logits) or (0,)
-    if not np.isnan(values[index]):
-        return BadCell(index, describe_bad_value(values[index], is_logits))
-    cell = float(values[index]) if isinstance(cells, np.ndarray) else cells[index].as_py()
-    shown = "empty" if cell is None or cell == "" else repr(cell)
-    return BadCell(index, f"is {shown}; to leave such rows out, pass --skip-missing (in Python, skip_missing=True)")
+    fault = describe_bad_value(values[index], is_logits)
+    if np.isnan(values[index]):
+        cell = float(values[index]) if isinstance(cells, np.ndarray) else cells[index].as_py()
+        shown = "empty" if cell is None or cell == "" else repr(cell)
+        fault = f"is {shown}; to skip such rows, pass --skip-missing (in Python, skip_missing=True)"
+    _refuse(block, request.value_column, BadCell(index, fault))
 
 
 def _refuse(block: Block, column: Hashable, cell: BadCell) -> NoReturn:

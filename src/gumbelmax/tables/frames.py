@@ -1,5 +1,6 @@
 """Frames of pandas, Polars and Arrow: whole, or as a stream of batches."""
 
+import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -35,7 +36,11 @@ class Rows:
     def take(self, indices: Positions) -> "Rows":
         if isinstance(self.native, pa.Table):
             return Rows(take_rows(self.native, indices))
-        return Rows((self.frame[indices] if len(indices) else self.frame.head(0)).to_native())
+        frame = self.frame
+        taken = (frame[indices] if len(indices) else frame.head(0)).to_native()
+        if frame.implementation.is_polars() and nw.Object not in frame.schema.values():
+            taken = pickle.loads(pickle.dumps(taken))  # its strings are views, which keep their whole batch alive
+        return Rows(taken)
 
     def select(self, columns: Sequence[Any]) -> "Rows":
         frame = self.frame
@@ -46,6 +51,8 @@ class Rows:
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         filled = [part for part in parts if len(part.native)] or parts[:1]
+        if isinstance(filled[0].native, pa.Table):
+            return cls(pa.concat_tables([part.native for part in filled], promote_options="permissive"))
         return cls(nw.concat([part.frame for part in filled]).to_native())
 
 
@@ -60,9 +67,9 @@ def _block(rows: Rows, request: Request, first: int, where: str, carry: bool) ->
     frame, labels = rows.frame, {*request.by, request.id}
     columns = {
         name: _cells(frame.get_column(find_column(name, frame.columns, FRAME)), name not in labels)
-        for name in request.key_columns
+        for name in request.projection.key_columns
     }
-    kept = rows.select(request.output_columns(frame.columns, FRAME)) if carry else None
+    kept = rows.select(request.projection.output_columns(frame.columns, FRAME)) if carry else None
     return [Block(first, len(frame), columns, lambda index: f"{where}row {first + index}", kept)]
 
 
@@ -83,8 +90,8 @@ def sample_frame(native: Any, request: Request) -> Any:
     """Race the key columns alone, and then take the winners' rows."""
     rows = Rows(native)
     names = rows.frame.columns
-    output = request.output_columns(names, FRAME)
-    keys = list(dict.fromkeys(find_column(name, names, FRAME) for name in request.key_columns))
+    output = request.projection.output_columns(names, FRAME)
+    keys = list(dict.fromkeys(find_column(name, names, FRAME) for name in request.projection.key_columns))
     contest = Contest(request.k, id_window=np.inf)
     for _ in run_heats(_tasks([rows.select(keys or names).native], request, "", False), request, contest):
         pass
@@ -110,5 +117,7 @@ def _finished(rows: Rows, winners: Winners) -> Any:
     if winners.estimation_weights is None:
         return rows.native
     frame = rows.frame
+    if frame.implementation.is_pandas():  # Narwhals would flatten column levels, and drop `attrs`
+        return rows.native.assign(**{ESTIMATION_WEIGHT: winners.estimation_weights[winners.order]})
     weights = nw.new_series(ESTIMATION_WEIGHT, winners.estimation_weights[winners.order], backend=frame.implementation)
     return frame.with_columns(weights).to_native()

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, as_word, drawn_seed
 
@@ -11,19 +13,48 @@ ESTIMATION_WEIGHT = "estimation_weight"
 
 
 @dataclass(frozen=True)
+class Projection:
+    """The columns that a job reads, and those that it gives."""
+
+    numbers: tuple[Hashable, ...]
+    labels: tuple[Hashable, ...] = ()
+    optional: tuple[Hashable, ...] = ()  # those of the above that a row may lack
+    columns: tuple[Hashable, ...] | None = None  # to give; None for all
+    added: str | None = None  # the name of a column that the job adds
+
+    @property
+    def key_columns(self) -> list[Hashable]:
+        return list(dict.fromkeys((*self.numbers, *self.labels)))
+
+    def output_columns(self, available: Sequence[Any], source: str) -> list[Any]:
+        chosen = list(available)
+        if self.columns is not None:
+            chosen = list(dict.fromkeys(find_column(name, available, source) for name in self.columns))
+        if self.added is not None and self.added in chosen:
+            raise ValueError(f"{source} already has a column {self.added!r}; rename it, or leave it out")
+        return chosen
+
+    def needed_columns(self, available: Sequence[Any], source: str) -> list[Any]:
+        """The columns that an engine has to read."""
+        needed = {*self.output_columns(available, source)}
+        needed |= {find_column(name, available, source) for name in self.key_columns}
+        return [name for name in available if name in needed]
+
+
+@dataclass(frozen=True)
 class Request:
     k: int
-    weights: Hashable
-    logits: Hashable
-    by: tuple[Hashable, ...]
-    id: Hashable
-    columns: tuple[Hashable, ...] | None
-    seed: int
-    step: int
-    temperature: float
-    estimation_weights: bool
-    skip_missing: bool
-    keep_order: bool
+    weights: Hashable = None
+    logits: Hashable = None
+    by: tuple[Hashable, ...] = ()
+    id: Hashable = None
+    columns: tuple[Hashable, ...] | None = None
+    seed: int = 0
+    step: int = 0
+    temperature: float = 1.0
+    estimation_weights: bool = False
+    skip_missing: bool = False
+    keep_order: bool = False
 
     @classmethod
     def checked(cls, **given: Any) -> "Request":
@@ -50,27 +81,15 @@ class Request:
         return self.weights if self.logits is None else self.logits
 
     @property
-    def key_columns(self) -> list[Hashable]:
-        """The columns that decide the sample."""
-        return list(dict.fromkeys(name for name in (self.value_column, *self.by, self.id) if name is not None))
-
-    def output_columns(self, available: Sequence[Any], source: str) -> list[Any]:
-        chosen = list(available)
-        if self.columns is not None:
-            chosen = list(dict.fromkeys(find_column(name, available, source) for name in self.columns))
-        if self.estimation_weights and ESTIMATION_WEIGHT in chosen:
-            raise ValueError(f"{source} already has a column {ESTIMATION_WEIGHT!r}; rename it, or leave it out")
-        return chosen
-
-    def needed_columns(self, available: Sequence[Any], source: str) -> list[Any]:
-        """The columns that an engine has to read."""
-        needed = {*self.output_columns(available, source)}
-        needed |= {find_column(name, available, source) for name in self.key_columns}
-        return [name for name in available if name in needed]
+    def projection(self) -> Projection:
+        numbers, ids = (() if name is None else (name,) for name in (self.value_column, self.id))
+        optional = (*self.by, *(numbers if self.skip_missing else ()))
+        added = ESTIMATION_WEIGHT if self.estimation_weights else None
+        return Projection(numbers, (*self.by, *ids), optional, self.columns, added)
 
 
 def _as_name(value: Any, name: str) -> Hashable:
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str | int | tuple | np.generic):
         return value
     raise TypeError(f"{name} is a {type(value).__name__}; it must be the name of a column")
 

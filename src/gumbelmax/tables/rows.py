@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import Any
@@ -33,7 +34,7 @@ def sample_rows(
     keep_order: bool = False,
     format: str | None = None,
     delimiter: str | None = None,
-    quote: str = '"',
+    quote: str | None = None,
     header_line: int | None = None,
     encoding: str = "utf-8",
     decimal: str | None = None,
@@ -97,6 +98,8 @@ def sample_rows(
     paths = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
         with sample_files(paths, request, reading) as sample:
+            if sample.reader.notes and not request.projection.key_columns:  # no name confirmed the header
+                warnings.warn(f"{sample.reader.notes[0]}; pass header_line= to choose", stacklevel=2)
             return sample.table()
     if reading != Reading():
         raise TypeError("format, delimiter, quote, header_line, encoding, decimal and thousands apply only to files")
@@ -117,7 +120,9 @@ def _sample_object(source: Any, request: Request) -> Any:
         # One pass: a plan need not give its rows in the same order twice.
         names = source.collect_schema().names()
         # By position, since Polars reads some names as patterns.
-        plan = source.select(sys.modules["polars"].nth([*map(names.index, request.needed_columns(names, FRAME))]))
+        plan = source.select(
+            sys.modules["polars"].nth([*map(names.index, request.projection.needed_columns(names, FRAME))])
+        )
         batches = chain(plan.collect_batches(), [plan.clear().collect()])
         return carried_sample(race_batches(batches, request), request).lazy()
     if _is(source, "dask.dataframe"):
@@ -129,7 +134,7 @@ def _sample_object(source: Any, request: Request) -> Any:
 
         return sample_spark(source, request)
     if _is(source, "pyarrow.dataset", "Dataset"):
-        source = source.scanner(request.needed_columns(source.schema.names, FRAME)).to_reader()
+        source = source.scanner(request.projection.needed_columns(source.schema.names, FRAME)).to_reader()
     if hasattr(source, "__arrow_c_stream__") and getattr(source, "ndim", 2) == 2:
         reader = pa.RecordBatchReader.from_stream(source)
         tables = chain(map(pa.table, reader), [reader.schema.empty_table()])

@@ -33,11 +33,11 @@ def _bits(number: float) -> int:
     return int(np.float64(number).view(np.int64))
 
 
-def _polynomial(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
+def polynomial(x: Lanes, coefficients: Sequence[Operand]) -> Lanes:
     # Estrin's scheme: its chain of dependent operations is a third as long as Horner's.
     pairs = [multiply_add(x, high, low) for low, high in zip(coefficients[::2], coefficients[1::2], strict=False)]
     rest = coefficients[2 * len(pairs) :]
-    return pairs[0] if len(coefficients) == 2 else _polynomial(x * x, [*pairs, *rest])
+    return pairs[0] if len(coefficients) == 2 else polynomial(x * x, [*pairs, *rest])
 
 
 def whole_to_float(number: Lanes) -> Lanes:
@@ -52,18 +52,30 @@ def log(x: Lanes, exponent: Lanes | None = None) -> Lanes:
     f = ((shifted & (2**52 - 1)) + _bits(math.sqrt(0.5))).view(np.float64) - 1.0
     s = f / (f + 2.0)
     square, half_f_squared = s * s, 0.5 * f * f
-    small = s * (half_f_squared + square * _polynomial(square, _ATANH_SERIES)) + power * _LN2_REST
+    small = s * (half_f_squared + square * polynomial(square, _ATANH_SERIES)) + power * _LN2_REST
     return power * _LN2_LEADING + (f - (half_f_squared - small))
 
 
-def exp(x: Lanes) -> Lanes:
-    """exp(x) for float64 `x` <= 0; results too small to be normal floats are 0."""
+def _exp_parts(x: Lanes) -> tuple[Lanes, Lanes]:
+    """exp(x), and exp(r) - 1 for the remainder r of `x` by log 2."""
     inside = maximum(x, -708.0)
     rounded = inside * (1 / math.log(2)) + 1.5 * 2.0**52
     power = rounded - 1.5 * 2.0**52
     r = inside - power * _LN2_LEADING - power * _LN2_REST
-    scaled = (1.0 + r * _polynomial(r, _EXP_SERIES)).view(np.int64) + (rounded.view(np.int64) << 52)
-    return where(x > -708.0, scaled.view(np.float64), 0.0)
+    growth = r * polynomial(r, _EXP_SERIES)
+    scaled = (1.0 + growth).view(np.int64) + (rounded.view(np.int64) << 52)
+    return where(x > -708.0, scaled.view(np.float64), 0.0), growth
+
+
+def exp(x: Lanes) -> Lanes:
+    """exp(x) for float64 `x` <= 709; results too small to be normal floats are 0."""
+    return _exp_parts(x)[0]
+
+
+def exp_and_complement(x: Lanes) -> tuple[Lanes, Lanes]:
+    """exp(x) and 1 - exp(x), each to full relative precision, for `x` <= 0."""
+    value, growth = _exp_parts(x)
+    return value, where(x > -0.34, -growth, 1.0 - value)
 
 
 def close_log(x: Lanes, exponent: Lanes | None = None, less_one: Lanes | None = None) -> Lanes:
@@ -81,7 +93,7 @@ def close_log(x: Lanes, exponent: Lanes | None = None, less_one: Lanes | None = 
         f = where(power.equals(0.0), less_one, f)
     if exponent is not None:
         power += exponent.astype(np.float32)
-    return multiply_add(power, math.log(2), f * _polynomial(f, _LOG1P_SERIES))
+    return multiply_add(power, math.log(2), f * polynomial(f, _LOG1P_SERIES))
 
 
 def rough_log(x: Lanes) -> Lanes:

@@ -191,3 +191,31 @@ def summed(numbers: Lanes) -> Lanes:
 @traced
 def prefetch(pointer: Pointer) -> None:
     pointer.prefetch()
+
+
+@traced
+def multiplied(left: Lanes, right: Lanes) -> Lanes:
+    return left * right
+
+
+@traced
+def as_floats(pointer: Pointer) -> Pointer:
+    return pointer.view("f8")
+
+
+@traced
+def as_integers(pointer: Pointer) -> Pointer:
+    return pointer.view("i8")
+
+
+@traced
+def above(numbers: Lanes, bound: Lanes) -> Lanes:
+    """The lanes above a bound, as bits."""
+    return (numbers > bound).bitmask()
+
+
+@traced
+def compensated(running: tuple[Lanes, Lanes], term: Lanes) -> tuple[Lanes, Lanes]:
+    """One step of Kahan's sum, on the total and what rounding has lost from it."""
+    total, term = running[0], term + running[1]
+    return total + term, term - (total + term - total)

@@ -29,7 +29,7 @@ def _finish(parts: list[Entrants], request: Request, categorical: list[Any]) -> 
 
 def sample_dask(frame: Any, request: Request) -> Any:
     """A lazy frame of one partition. The seed is already fixed, so every computation gives the same rows."""
-    frame = frame[request.needed_columns(list(frame.columns), FRAME)]
+    frame = frame[request.projection.needed_columns(list(frame.columns), FRAME)]
     meta = sample_frame(frame._meta, request)
     given = dask.delayed(request, traverse=False)
     parts = [dask.delayed(_reduce)(part, given, shard) for shard, part in enumerate(frame.to_delayed())]

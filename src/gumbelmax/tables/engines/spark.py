@@ -63,10 +63,12 @@ def _merge(request: Request, last: bool, batches: Iterable[pa.RecordBatch], _: i
 
 def sample_spark(frame: Any, request: Request) -> Any:
     """Runs at once: a lazy result could change between actions, whenever Spark reorders the rows."""
-    fields = [frame.schema[name] for name in request.output_columns(frame.columns, FRAME)]
+    if len(set(frame.columns)) < len(frame.columns):
+        raise ValueError(f"the frame has two columns of the same name: {frame.columns}; rename one")
+    fields = [frame.schema[name] for name in request.projection.output_columns(frame.columns, FRAME)]
     if request.estimation_weights:
         fields.append(types.StructField(ESTIMATION_WEIGHT, types.DoubleType()))
-    names = request.needed_columns(frame.columns, FRAME)
+    names = request.projection.needed_columns(frame.columns, FRAME)
     # Spark reads dots and backticks in names as syntax, so the columns travel under their numbers.
     numbered = frame.toDF(*(f"c{place}" for place in range(len(frame.columns))))
     results = (
@@ -79,4 +81,7 @@ def sample_spark(frame: Any, request: Request) -> Any:
         .collect()
     )
     sample = _opened(results[0].state) if results else []
-    return frame.sparkSession.createDataFrame(sample if len(sample) else [], types.StructType(fields))
+    session, schema = frame.sparkSession, types.StructType(fields)
+    if len(sample) and '"type":"udt"' in schema.json():  # such as ML vectors, which createDataFrame cannot take
+        return session.range(1, numPartitions=1).mapInArrow(lambda _: iter(sample.to_batches()), schema)
+    return session.createDataFrame(sample if len(sample) else [], schema)

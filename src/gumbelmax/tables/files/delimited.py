@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
 from gumbelmax.streams.labels import contiguous
@@ -34,18 +35,18 @@ class DelimitedReader(TextReader):
         file = self.files[number]
         if number not in self.headers:
             outside = {*map(loosely, file.partitions)}
-            wanted = [name for name in self.request.key_columns if loosely(name) not in outside]
+            wanted = [name for name in self.wanted.key_columns if loosely(name) not in outside]
             header = find_header(lines, str(file.format), wanted, self.reading, file.name)
             if header is None:
                 return 0, ",", ""
             self.headers[number] = header
-            for name in self.request.key_columns:
+            for name in self.wanted.key_columns:
                 find_column(name, [*self._names(number)], file.name)
             if header.titles:
                 self.notes.append(f"{file.name}: took line {header.line} as the header, and skipped the text above it")
             if len(self.files) == 1:
                 self.columns()
-        return self.headers[number].last_line, self.headers[number].delimiter, self.reading.quote
+        return self.headers[number].last_line, self.headers[number].delimiter, self.reading.quote_mark
 
     def _names(self, number: int) -> list[str]:
         """A file's own columns, then those that only its folders give."""
@@ -69,7 +70,7 @@ class DelimitedReader(TextReader):
                 ),
                 pyarrow.csv.ParseOptions(
                     delimiter=header.delimiter,
-                    quote_char=self.reading.quote or False,
+                    quote_char=self.reading.quote_mark or False,
                     newlines_in_values=True,
                     invalid_row_handler=refuse,
                 ),
@@ -100,25 +101,28 @@ class DelimitedReader(TextReader):
 
     def key_columns(self, number: int, records: Records) -> dict[Hashable, Any]:
         names, own = self._names(number), len(self.headers[number].names)
-        places = {name: names.index(find_column(name, names, records.source)) for name in self.request.key_columns}
+        places = {name: names.index(find_column(name, names, records.source)) for name in self.wanted.key_columns}
         distinct = sorted({place for place in places.values() if place < own})
         parsed = dict(
             zip(distinct, map(contiguous, self._parse(number, records, distinct, empty_is_null=True)), strict=True)
         )
         columns = {name: parsed[place] for name, place in places.items() if place < own}
-        if self.request.value_column in columns:
-            self._watch_points(number, records, columns[self.request.value_column])
+        for name in columns.keys() & self.wanted.numbers:
+            self._watch_points(number, records, columns[name])
+        if self.reading.quote is None and self.headers[number].delimiter == "\t":
+            _refuse_fused(records, own)
         return columns
 
     def _watch_points(self, number: int, records: Records, cells: pa.Array) -> None:
-        """Where commas are decimal, files have semicolons, and 1.234 is a thousand and more."""
-        if self.headers[number].delimiter != ";" or self.reading.notation != PLAIN:
+        """Where commas are decimal, files have semicolons or tabs, and 1.234 is a thousand and more."""
+        delimiter = self.headers[number].delimiter
+        if delimiter == "," or self.reading.notation != PLAIN:
             return
         if self._doubts.get(number, ()) is not None:
             possible, first = dotted_thousands(cells)
             if not possible:
                 self._doubts[number] = None
-            elif first >= 0:
+            elif first >= 0 and (delimiter == ";" or pc.any(pc.match_substring_regex(cells, "^[0-9]{3}$")).as_py()):
                 self._doubts.setdefault(number, (int(records.lines[first]), cells[first].as_py()))
 
     def _union(self) -> dict[Hashable, str]:
@@ -135,15 +139,15 @@ class DelimitedReader(TextReader):
         if self._doubts and all(self._doubts.values()):
             number, (line, cell) = min(self._doubts.items())  # type: ignore[misc]
             raise ValueError(
-                f"{self.files[number].name}, line {line}: {self.request.value_column!r} is {cell!r}, and the point"
+                f"{self.files[number].name}, line {line}: {self.wanted.numbers[0]!r} is {cell!r}, and the point"
                 f" could be decimal or separate thousands; pass {option('decimal', repr('.'))}"
                 f" or {option('thousands', repr('.'))}"
             )
-        return self.request.output_columns(list(self._union().values()), self.files[0].name)
+        return self.wanted.output_columns(list(self._union().values()), self.files[0].name)
 
     def decode(self, fetched: pa.Table | None) -> pa.Table:
         names, union = self.columns(), self._union()
-        keys = list(union) if self.request.columns is None else [list(union)[[*union.values()].index(n)] for n in names]
+        keys = list(union) if self.wanted.columns is None else [list(union)[[*union.values()].index(n)] for n in names]
         if fetched is None or not len(fetched):
             return pa.table([pa.array([], pa.string())] * len(names), names)
         files = fetched["file"].to_numpy()
@@ -166,6 +170,18 @@ class DelimitedReader(TextReader):
         for key, name in zip(list(places)[own:], names[own:], strict=True):
             cells[key] = partition_column(name, self.files[number].partitions, len(records))
         return [cells[key] if key in cells else pa.nulls(len(records), pa.string()) for key in keys]
+
+
+def _refuse_fused(records: Records, columns: int) -> None:
+    """Tab-separated text is often unquoted. There, one stray quote and a later one would make many rows into one."""
+    breaks = pc.count_substring(records.texts, "\n").to_numpy()
+    if columns > 1 and (long := np.flatnonzero(breaks > 1)).size:
+        tabs = pc.count_substring(records.texts.take(long), "\t").to_numpy()
+        if (fused := long[tabs == breaks[long] * (columns - 1)]).size:
+            raise ValueError(
+                f"{records.locate(int(fused[0]))}: a quoted cell spans {breaks[fused[0]]} lines that each look like a"
+                f" row; if they are rows, pass {option('quote', repr(''))}, and if not, {option('quote', repr(chr(34)))}"
+            )
 
 
 def _keys(names: Sequence[str]) -> list[Hashable]:

@@ -1,6 +1,7 @@
 """Find a delimited file's delimiter and header, below any title rows."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
@@ -11,6 +12,7 @@ from gumbelmax.tables.files.records import NOT_UTF8
 from gumbelmax.tables.request import loosely, option
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
+_NUMBER = re.compile(r"\s*[-+]?[.,]?\d[\d.,eE+\s:/%-]*")
 _ROWS = 100  # looked at
 
 
@@ -33,8 +35,8 @@ def _rows(lines: list[bytes], delimiter: str, reading: Reading) -> list[_Row]:
     reader = csv.reader(
         (line.decode(errors="surrogateescape") for line in lines[skipped:]),
         delimiter=delimiter,
-        quotechar=reading.quote or None,
-        quoting=csv.QUOTE_MINIMAL if reading.quote else csv.QUOTE_NONE,
+        quotechar=reading.quote_mark or None,
+        quoting=csv.QUOTE_MINIMAL if reading.quote_mark else csv.QUOTE_NONE,
     )
     rows: list[_Row] = []
     before = skipped
@@ -48,41 +50,61 @@ def _rows(lines: list[bytes], delimiter: str, reading: Reading) -> list[_Row]:
     return rows
 
 
-def _is_title(row: _Row, following: _Row, width: int) -> bool:
-    cells = row.cells
-    alone = not any(cell.strip() for cell in cells[1:])
-    set_apart = following.line > row.last_line + 1 or cells[0].startswith("#") or 2 * len(cells) <= width
-    return width > 1 and (alone or (len(cells) != width and set_apart))
+def _filled(row: _Row) -> int:
+    return sum(bool(cell.strip()) for cell in row.cells)
+
+
+def _has_number(row: _Row) -> bool:
+    return any(_NUMBER.fullmatch(cell) for cell in row.cells)
+
+
+def _is_sparse(row: _Row, width: int) -> bool:
+    return len(row.cells) != width or (width > 1 and 2 * _filled(row) <= width)
+
+
+def _stands_out(rows: list[_Row], at: int, width: int) -> bool:
+    """Whether a row is plainly a header, although no name confirms it and there is text above."""
+    row, titles = rows[at], rows[:at]
+    if _is_sparse(row, width) or width == 1:
+        return False
+    if not _has_number(row) and any(map(_has_number, rows[at + 1 : at + 2])):
+        return True
+    set_apart = row.line > titles[-1].last_line + 1 or titles[-1].cells[0].startswith(("#", "sep="))
+    lone = width > 2 and all(_filled(title) == 1 for title in titles)
+    return (set_apart or lone) and all(_is_sparse(title, width) for title in titles)
 
 
 def _candidate(rows: list[_Row], wanted: set[Hashable], given: bool) -> tuple[tuple[float, ...], int]:
     """How well a delimiter fits, and the index of the header under it."""
-    widths = Counter(len(row.cells) for row in reversed(rows))
-    width = widths.most_common(1)[0][0]
-    named = [at for at, row in enumerate(rows) if wanted and wanted <= {*map(loosely, row.cells)}]
-    if given:
-        index = 0
-    elif named:
-        plain = [at for at in named if at + 1 == len(rows) or not _is_title(rows[at], rows[at + 1], width)]
-        index = (plain or named)[0]
+    width = Counter(len(row.cells) for row in reversed(rows)).most_common(1)[0][0]
+    # Only rows that could be titles may lie above the header: sparse ones, and those before a blank line.
+    reach = 1
+    while not given and reach < len(rows):
+        above = rows[reach - 1]
+        if not (_is_sparse(above, width) or rows[reach].line > above.last_line + 1):
+            break
+        reach += 1
+    if named := [at for at in range(reach) if wanted and wanted <= {*map(loosely, rows[at].cells)}]:
+        index = max(named, key=lambda at: _filled(rows[at]))
     else:
-        index = next((at for at in range(len(rows) - 1) if not _is_title(rows[at], rows[at + 1], width)), 0)
+        index = next((at for at in range(1, reach) if _stands_out(rows, at, width)), 0)
     columns = len(rows[index].cells)
     agreement = sum(len(row.cells) == columns for row in rows[index:]) / len(rows[index:])
-    return (index in named, columns > 1, agreement, columns), index
+    # A lone unnamed column is no evidence for a delimiter, so the format's own then stands.
+    return (bool(named), columns > 1, agreement * (columns > 1 or bool(named)), columns), index
 
 
 def find_header(
     lines: list[bytes], format: str, wanted: Sequence[Hashable], reading: Reading, source: str
 ) -> Header | None:
-    """The header is the first row that names the wanted columns or, failing that, the first that is no title.
+    """The header is the first row that names the wanted columns or, failing that, the first that plainly follows titles.
 
     Returns None for a file with no text.
     """
     if any(b"\0" in line for line in lines[:2]):
         raise ValueError(f"{source} {NOT_UTF8}")
     options = []
-    for delimiter in reading.delimiter or _DELIMITERS[format].replace(reading.quote or "\0", ""):
+    for delimiter in reading.delimiter or _DELIMITERS[format].replace(reading.quote_mark or "\0", ""):
         if rows := _rows(lines, delimiter, reading):
             fit, index = _candidate(rows, {*map(loosely, wanted)}, reading.header_line is not None)
             options.append((fit, Header(delimiter, rows[index].cells, index, *rows[index][1:])))

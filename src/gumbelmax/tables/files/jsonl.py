@@ -1,21 +1,21 @@
 """JSON Lines: one object on each line."""
 
 import json
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from gumbelmax.streams.labels import as_text, contiguous, to_arrow
 from gumbelmax.tables.files.records import NOT_UTF8, Records, joined
 from gumbelmax.tables.files.text import TextReader
-from gumbelmax.tables.request import ESTIMATION_WEIGHT, find_column, loosely
+from gumbelmax.tables.request import find_column, loosely
 
 _LOOKED_AT = 1000  # lines of each file, for the names of its columns
-_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 class _Number(str):
@@ -48,13 +48,55 @@ def _as_written(line: bytes) -> dict[str, Any]:
 
 
 def _text(value: Any) -> str | None:
-    return value if value is None or isinstance(value, str) else _written(value)
+    if value is None:
+        return None
+    # Half a surrogate pair is valid in JSON but not in UTF-8, so it stays an escape.
+    return (value if isinstance(value, str) else _written(value)).encode(errors="backslashreplace").decode()
+
+
+def _guessed_type(example: Any, is_label: bool) -> pa.DataType:
+    """What to ask of the quick parser. A wrong guess costs only time."""
+    if is_label:
+        return {int: pa.int64(), bool: pa.bool_()}.get(type(example), pa.string())
+    if isinstance(example, list):
+        return pa.list_(pa.int64() if all(type(member) is int for member in example) else pa.float64())
+    return {str: pa.string(), bool: pa.bool_()}.get(type(example), pa.float64())
+
+
+def _number_lists(values: list[Any], name: str, records: Records) -> pa.Array:
+    lists = []
+    for index, members in enumerate(values):
+        try:
+            if members is not None and not isinstance(members, list):
+                raise TypeError
+            lists.append(members and [m if m is None else int(m) if isinstance(m, int) else float(m) for m in members])
+        except (TypeError, ValueError):
+            raise ValueError(f"{records.locate(index)}: {name!r} must be a list of numbers") from None
+    return pa.array(lists)
+
+
+def _booleans(value: Any) -> int:
+    members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return isinstance(value, bool) + sum(map(_booleans, members))
+
+
+def _typed(values: list[Any]) -> pa.Array | None:
+    """The values in an Arrow type, if one holds them exactly and Parquet can store it."""
+    try:
+        column = pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return None
+    booleans = _booleans(values)  # Arrow takes them for numbers among numbers
+    return (
+        None if "struct<>" in str(column.type) or (booleans and booleans != _booleans(column.to_pylist())) else column
+    )
 
 
 class JsonLinesReader(TextReader):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._examples: dict[int, dict[str, Any]] = {}  # for each file, a value of each column
+        self._late: set[str] = set()  # wanted columns that were found only further on
 
     def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
         file, examples = self.files[number], dict[str, Any]()
@@ -63,20 +105,31 @@ class JsonLinesReader(TextReader):
                 row = _object(line, f"{file.name}, line {index + 1}")
                 examples |= {name: value for name, value in row.items() if examples.get(name) is None}
         self._examples[number] = examples
-        if examples:
-            for name in self.request.key_columns:
+        for name in self.wanted.key_columns if examples else ():
+            if name not in self.wanted.optional:
                 find_column(name, [*{**examples, **file.partitions}], file.name)
         return 0, "\n", ""
 
     def key_columns(self, number: int, records: Records) -> dict[Hashable, Any]:
-        examples = self._examples[number] or _object(records.texts[0].as_py(), records.locate(0))
-        available = [*{**examples, **self.files[number].partitions}]
-        names = {name: find_column(name, available, records.source) for name in self.request.key_columns}
-        names = {name: found for name, found in names.items() if found in examples}
-        kinds = {found: _TYPES.get(type(examples[found]), pa.string()) for found in names.values()}
-        labels = {names.get(name) for name in (*self.request.by, self.request.id)}
-        kinds |= {found: pa.float64() for found, kind in kinds.items() if kind == pa.int64() and found not in labels}
-        columns = self._parse_quickly(records, kinds) or self._parse_any(records, list(kinds))
+        examples, partitions = self._examples[number], self.files[number].partitions
+        available = [*{**examples, **partitions}]
+        names = {}
+        for name in (*self.wanted.key_columns, *(self.wanted.columns or ())):
+            if loosely(name) in map(loosely, available):
+                names[name] = find_column(name, available, records.source)
+                continue
+            names[name] = str(name)
+            spellings = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
+            if name not in self._late and any(pc.any(pc.match_substring(records.texts, s)).as_py() for s in spellings):
+                self._late.add(str(name))
+        names = {
+            name: names[name]
+            for name in self.wanted.key_columns
+            if names[name] in examples or names[name] not in partitions
+        }
+        labels = {names.get(name) for name in self.wanted.labels}
+        kinds = {found: _guessed_type(examples.get(found), found in labels) for found in names.values()}
+        columns = self._parse_quickly(records, kinds) or self._parse_any(records, kinds)
         # Another block may hold the same group as text.
         return {name: as_text(columns[found]) if found in labels else columns[found] for name, found in names.items()}
 
@@ -95,20 +148,29 @@ class JsonLinesReader(TextReader):
         return None
 
     @staticmethod
-    def _parse_any(records: Records, names: Sequence[str]) -> dict[str, Any]:
+    def _parse_any(records: Records, kinds: dict[str, Any]) -> dict[str, Any]:
         """For columns of mixed types, and to name a line that is at fault."""
         rows = [_object(line, records.locate(index)) for index, line in enumerate(records.texts.to_pylist())]
-        return {
-            name: to_arrow(
-                [_text(v) if isinstance(v := row.get(name), bool | list | dict) else v for row in rows], name
-            )
-            for name in names
-        }
+        columns = {}
+        for name, kind in kinds.items():
+            values = [row.get(name) for row in rows]
+            if pa.types.is_list(kind):
+                columns[name] = _number_lists(values, name, records)
+            else:
+                columns[name] = to_arrow(
+                    [v if isinstance(v, float | int) and type(v) is not bool else _text(v) for v in values], name
+                )
+        return columns
 
     def columns(self, rows: Iterable[dict[str, Any]] = ()) -> list[str]:
-        sources = (*self._examples.values(), *rows, *(file.partitions for file in self.files))
+        sources = (*self._examples.values(), *rows, sorted(self._late), *(file.partitions for file in self.files))
         names = list({name: None for source in sources for name in source})
-        return self.request.output_columns(names, self.files[0].name) if names else []
+        if not names:
+            return []
+        for name in self.wanted.key_columns:
+            if name not in names and loosely(name) not in map(loosely, names):
+                find_column(name, names, self.files[0].name)
+        return self.wanted.output_columns(names, self.files[0].name)
 
     def _rows(self, fetched: pa.Table | None, load: Any) -> list[dict[str, Any]]:
         pairs = () if fetched is None else zip(fetched["text"].to_pylist(), fetched["file"].to_pylist(), strict=True)
@@ -124,22 +186,18 @@ class JsonLinesReader(TextReader):
         columns = {}
         for name in self.columns(rows):
             values = [row.get(name) for row in rows]
-            if not all_text:
-                with suppress(pa.ArrowException, OverflowError):
-                    if len({type(value) is bool for value in values if value is not None}) < 2:
-                        columns[name] = pa.array(values)
-            if name not in columns:
-                columns[name] = pa.array(map(_text, values), pa.string())
+            typed = None if all_text else _typed(values)
+            columns[name] = pa.array(map(_text, values), pa.string()) if typed is None else typed
         return pa.table(columns)
 
-    def lines(self, fetched: pa.Table, estimation_weights: Any) -> list[bytes]:
+    def lines(self, fetched: pa.Table, added: Any) -> list[bytes]:
         """Fetched rows as JSON Lines again: the very lines, unless their columns change."""
-        if estimation_weights is None and self.request.columns is None and not any(f.partitions for f in self.files):
+        if added is None and self.wanted.columns is None and not any(f.partitions for f in self.files):
             return [line.rstrip(b"\r\n") + b"\n" for line in fetched["text"].to_pylist()]
         rows = self._rows(fetched, _as_written)
         names = self.columns(rows)
-        if self.request.columns is not None:
+        if self.wanted.columns is not None:
             rows = [{name: row[name] for name in names if name in row} for row in rows]
-        if estimation_weights is not None:
-            rows = [row | {ESTIMATION_WEIGHT: w} for row, w in zip(rows, estimation_weights.tolist(), strict=True)]
+        if added is not None:
+            rows = [row | {self.wanted.added: value} for row, value in zip(rows, added.tolist(), strict=True)]
         return [(_written(row) + "\n").encode(errors="backslashreplace") for row in rows]

@@ -23,7 +23,9 @@ _EXTENSIONS = {
     **dict.fromkeys([".jsonl", ".ndjson", ".json"], "jsonl"),
     **dict.fromkeys([".parquet", ".pq", ".parq"], "parquet"),
 }
-_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_BOOKKEEPING = {"_SUCCESS", "_temporary", "_metadata", "_common_metadata"}
+_NOT_DATA = re.compile(r"(readme|licen[cs]e|notice).*|.*\.(md|ya?ml|toml|crc|log|json)", re.IGNORECASE)
 _LOCAL = LocalFileSystem()
 
 
@@ -60,20 +62,40 @@ class DataFile:
         return open(self.path, "rb") if self.is_local else self.system.open(self.path, "rb")
 
     def require_unchanged(self) -> None:
-        if _stamp(self.system.info(self.path)) != self.stamp:
+        with self.blamed():
+            stamp = _stamp(self.system.info(self.path))
+        if stamp != self.stamp:
             raise ValueError(f"{self.name} changed while it was being read; sample a copy, or wait until it is whole")
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Name this file in a library's error."""
         try:
-            yield
+            with _remote_faults(self.name, self.is_local):
+                yield
         except UnicodeError as error:
             raise ValueError(f"{self.name} is not in the given encoding: {error}") from None
         except pa.ArrowException as error:
             raise ValueError(f"{self.name} cannot be read: {error}") from None
         except OSError as error:
-            raise (error if error.filename else OSError(f"{self.name} cannot be read: {error}")) from None
+            named = error.filename or isinstance(error, _RemoteFault)
+            raise (error if named else OSError(f"{self.name} cannot be read: {error}")) from None
+
+
+class _RemoteFault(OSError):
+    pass
+
+
+@contextmanager
+def _remote_faults(name: str, is_local: bool) -> Iterator[None]:
+    """Each remote file system has errors of its own, and they quote the whole URL."""
+    try:
+        yield
+    except Exception as error:
+        if is_local or isinstance(error, ValueError | ImportError):
+            raise
+        cause = re.sub(r"[a-z0-9]+://[^\s'\"]+", lambda url: _shown(url[0]), str(error.__cause__ or error))
+        raise _RemoteFault(f"{name} cannot be read: {cause}") from None
 
 
 def _stamp(info: dict[str, Any]) -> tuple[Any, ...]:
@@ -92,23 +114,23 @@ def _data_file(name: str, path: str, system: Any, info: dict[str, Any], root: st
     return DataFile(name, path, system, *kind_of(path), partitions, _stamp(info))
 
 
-def _expand(given: str, resources: ExitStack) -> list[DataFile]:
+def _expand(given: str, shared_root: str | None, resources: ExitStack) -> list[DataFile]:
     if given == "-":
         return [DataFile("standard input", given, _LOCAL, pipe=sys.stdin.buffer)]
     name = _shown(given)
     system, path = fsspec.url_to_fs(given) if "://" in given else (_LOCAL, _LOCAL._strip_protocol(given))
     if system is _LOCAL and os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
         return [DataFile(name, path, system, *kind_of(path), pipe=resources.enter_context(open(path, "rb")))]
-    if system.isfile(path):
-        return [_data_file(name, path, system, system.info(path))]
+    # Over HTTP, isfile() would hide why a request failed.
+    if system.isfile(path) or (given.startswith(("http://", "https://")) and "*" not in given):
+        return [_data_file(name, path, system, system.info(path), shared_root)]
     if system.isdir(path):
-        root, matches = path, [path]
+        root, matches = shared_root or path, [path]
     else:
         root, matches = re.split(r"[*?\[]", path)[0].rpartition("/")[0], system.glob(path)
-    files = []
-    for match in matches:
-        found = _folder(system, match) if system.isdir(match) else [match]
-        files += [member for member in found if not PurePosixPath(member).name.startswith(".")]
+        if not _is_hidden(path[len(root) :]):
+            matches = [match for match in matches if not _is_hidden(match[len(root) :])]
+    files = [member for match in matches for member in (_folder(system, match) if system.isdir(match) else [match])]
     if not files:
         raise FileNotFoundError(f"{name}: " + ("no data files there" if matches else "no such file, folder or match"))
     start = os.getcwd() if system is _LOCAL and not os.path.isabs(given) else None
@@ -120,19 +142,27 @@ def _expand(given: str, resources: ExitStack) -> list[DataFile]:
     ]
 
 
+def _is_hidden(path: str) -> bool:
+    """Writers keep their own records under names that start with '_' or '.'."""
+    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in PurePosixPath(path).parts)
+
+
 def _folder(system: Any, folder: str) -> list[str]:
-    """A folder's data files. Writers keep their own records under names that start with '_' or '.'."""
-    visible = [
-        member
-        for member in system.find(folder)
-        if not any(
-            part.startswith(".") or (part.startswith("_") and "=" not in part)
-            for part in PurePosixPath(member[len(folder) :]).parts
+    members = system.find(folder)
+    if any("/_delta_log/" in member for member in members):
+        raise ValueError(f"{_shown(folder)} is a Delta table, which keeps deleted rows; open it with a Delta reader")
+    visible = [member for member in members if not _is_hidden(member[len(folder) :])]
+    data = [member for member in visible if not _NOT_DATA.fullmatch(PurePosixPath(member).name)]
+    json = [member for member in visible if member.endswith(".json")]
+    formats = {kind_of(member)[0] for member in data}
+    doubtful = json if "jsonl" in formats else []
+    if len(formats) > 1:
+        doubtful = [member for member in data if not kind_of(member)[0]] + doubtful
+    if doubtful:
+        raise ValueError(
+            f"{_shown(doubtful[0])} may or may not be data; name the files with a glob instead of their folder"
         )
-    ]
-    tables = [member for member in visible if kind_of(member)[0]]
-    # Beside other tables, a .json file is metadata.
-    return [member for member in tables if not member.endswith(".json")] or tables or visible
+    return data or json
 
 
 def _with_format(file: DataFile, format: str | None) -> DataFile:
@@ -159,7 +189,15 @@ def locate(paths: Sequence[Any], format: str | None, resources: ExitStack, *, re
     """The files, each with its format. Pipes are copied to disk if they hold Parquet, or must be `rereadable`."""
     if not paths:
         raise ValueError("the list of paths is empty")
-    files = [_with_format(file, format) for path in paths for file in _expand(os.fspath(path), resources)]
+    names, shared_root, files = [*map(os.fspath, paths)], None, []
+    if len(names) > 1:  # as from a glob that the shell expanded
+        names = [name for name in names if os.path.basename(name) not in _BOOKKEEPING] or names
+        if not any("://" in name or name == "-" for name in names):
+            shared_root = os.path.commonpath([os.path.abspath(name) for name in names])
+    for name in names:
+        with _remote_faults(_shown(name), "://" not in name):
+            found = _expand(name, shared_root, resources)
+        files += [_with_format(file, format) for file in found]
     family = {"csv": "tsv"}
     for file in files:
         if family.get(str(file.format), file.format) != family.get(str(files[0].format), files[0].format):

@@ -11,6 +11,7 @@ from gumbelmax.arguments.options import as_integer
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.tables.blocks import Task
 from gumbelmax.tables.numbers import PLAIN, Notation
+from gumbelmax.tables.request import Projection
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet")
 
@@ -19,7 +20,7 @@ FORMATS = ("csv", "tsv", "jsonl", "parquet")
 class Reading:
     format: str | None = None
     delimiter: str | None = None
-    quote: str = '"'
+    quote: str | None = None
     header_line: int | None = None
     encoding: str = "utf-8"
     notation: Notation = PLAIN
@@ -30,8 +31,8 @@ class Reading:
         for name, mark in (("delimiter", self.delimiter), ("quote", self.quote or None)):
             if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in "\r\n\0"):
                 raise ValueError(f"{name} is {mark!r}; it must be one ASCII character")
-        if self.delimiter == self.quote:
-            raise ValueError(f"delimiter and quote are both {self.quote!r}; they must differ")
+        if self.delimiter == self.quote_mark:
+            raise ValueError(f"delimiter and quote are both {self.delimiter!r}; they must differ")
         if self.header_line is not None and as_integer(self.header_line, "header_line") < 1:
             raise ValueError(f"header_line is {self.header_line}; lines count from 1")
         try:
@@ -39,8 +40,13 @@ class Reading:
         except LookupError:
             raise ValueError(f"encoding is {self.encoding!r}; use a name such as 'cp1252' or 'utf-16'") from None
 
+    @property
+    def quote_mark(self) -> str:
+        return '"' if self.quote is None else self.quote
+
 
 class Reader(Protocol):
+    wanted: Projection
     notes: list[str]  # choices that the user may want to know of
 
     def tasks(self) -> Iterator[Task]:

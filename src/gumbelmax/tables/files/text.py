@@ -16,7 +16,7 @@ from gumbelmax.tables.files.locating import DataFile
 from gumbelmax.tables.files.reading import Reading
 from gumbelmax.tables.files.records import Records, as_utf8, fill, read_records
 from gumbelmax.tables.frames import Rows
-from gumbelmax.tables.request import Request
+from gumbelmax.tables.request import Projection
 
 _HEAD_BYTES = 2**20  # a header must end within these
 
@@ -33,9 +33,9 @@ class RawRows:
 
 class TextReader(ABC):
     def __init__(
-        self, files: Sequence[DataFile], request: Request, reading: Reading, progress: Callable[[int], None]
+        self, files: Sequence[DataFile], wanted: Projection, reading: Reading, progress: Callable[[int], None]
     ) -> None:
-        self.files, self.request, self.reading, self.progress = files, request, reading, progress
+        self.files, self.wanted, self.reading, self.progress = files, wanted, reading, progress
         self.notes: list[str] = []
         self.carrying = True  # whether entrants take their records along
         self._ends: list[int] = []  # the position after each file
@@ -66,7 +66,7 @@ class TextReader(ABC):
     def _block(self, number: int, records: Records, first: int) -> list[Block]:
         records.require_utf8()
         columns, partitions = self.key_columns(number, records), self.files[number].partitions
-        for name in self.request.key_columns:
+        for name in self.wanted.key_columns:
             if name not in columns:
                 columns[name] = partition_column(name, partitions, len(records))
         rows = RawRows(records, number) if self.carrying else None

@@ -1,4 +1,4 @@
-"""Write a sample as CSV, TSV, JSON Lines or Parquet."""
+"""Write rows as CSV, TSV, JSON Lines or Parquet."""
 
 import base64
 import datetime
@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gumbelmax.streams.labels import contiguous, decoded
-from gumbelmax.tables.files import sampling
+from gumbelmax.tables.files import results
 from gumbelmax.tables.files.delimited import DelimitedReader
 from gumbelmax.tables.files.jsonl import JsonLinesReader
 from gumbelmax.tables.files.records import joined
-from gumbelmax.tables.files.sampling import FileSample
+from gumbelmax.tables.files.results import FileRows
 
 _ROWS_AT_ONCE = 2**16
 
@@ -51,18 +51,18 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             os.remove(partial)
 
 
-def write(sample: FileSample, out: Any, format: str | None) -> None:
+def write(result: FileRows, out: Any, format: str | None) -> None:
     """Write in `format`; without one, in the input's, or as CSV for Parquet."""
-    reader, budget = sample.reader, sampling.HELD_BYTES
+    reader, budget = result.reader, results.HELD_BYTES
     if isinstance(reader, JsonLinesReader):
         if format in (None, "jsonl"):
-            for fetched, weights in sample.fetched(budget):
-                out.write(b"".join(() if fetched is None else reader.lines(fetched, weights)))
+            for fetched, added in result.fetched(budget):
+                out.write(b"".join(() if fetched is None else reader.lines(fetched, added)))
             return
         # Only all the winners together tell the columns and their types.
-        tables = sample.tables(math.inf, all_text=format != "parquet")
+        tables = result.tables(math.inf, all_text=format != "parquet")
     else:
-        tables = sample.tables(budget)
+        tables = result.tables(budget)
     if format == "parquet":
         _write_parquet(tables, out)
     elif format == "jsonl":
@@ -70,7 +70,7 @@ def write(sample: FileSample, out: Any, format: str | None) -> None:
     elif isinstance(reader, DelimitedReader):
         kept = format is None or (format == "csv" and reader.delimiter != "\t")
         delimiter = reader.delimiter if kept else "\t" if format == "tsv" else ","
-        quote = reader.reading.quote if delimiter == reader.delimiter else '"'
+        quote = reader.reading.quote_mark if delimiter == reader.delimiter else '"'
         _write_delimited(tables, out, delimiter, quote, reader.reading.notation.mark)
     else:
         _write_delimited(tables, out, "\t" if format == "tsv" else ",", '"', ".")
@@ -109,11 +109,21 @@ def _write_json_lines(tables: Iterable[pa.Table], out: Any) -> None:
         if len(set(table.column_names)) < table.num_columns:
             raise ValueError("two columns have the same name, which JSON cannot hold; pick some with --columns")
         for batch in table.to_batches(_ROWS_AT_ONCE):
-            out.write("".join(_json(row) + "\n" for row in batch.to_pylist()).encode())
+            rows = pa.table([*map(_spelled_out, batch.columns)], batch.schema.names).to_pylist()
+            out.write("".join(_json(row) + "\n" for row in rows).encode())
+
+
+def _spelled_out(column: pa.Array) -> pa.Array:
+    """Times and pandas' own types as text. Python's objects would lose nanoseconds, and years past 9999."""
+    if getattr(column.type, "extension_name", "").startswith("pandas."):
+        return pa.array(column.to_pandas().astype("string"), pa.large_string())
+    column, types = decoded(contiguous(column)), pa.types
+    is_time = types.is_timestamp(column.type) or types.is_date(column.type) or types.is_time(column.type)
+    return column.cast(pa.large_string()) if is_time else column
 
 
 def _as_cells(column: pa.Array, mark: str) -> pa.Array:
-    column = decoded(contiguous(column))
+    column = _spelled_out(column)
     kind = column.type
     if pa.types.is_nested(kind) or pa.types.is_duration(kind) or "binary" in str(kind):
         plain = map(_plain, column.to_pylist())

@@ -1,0 +1,65 @@
+"""Arrays of item indices, and of rank weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.containers import to_numpy
+
+
+class BadEntry(ValueError):
+    """A fault at one place in an argument. Readers of files turn its first index into a line."""
+
+    def __init__(self, name: str, index: tuple[int, ...], fault: str) -> None:
+        super().__init__(name, index, fault)
+        self.name, self.index, self.fault = name, tuple(map(int, index)), fault
+
+    def __str__(self) -> str:
+        return f"{self.name}{list(self.index)} {self.fault}"
+
+
+def require(good: NDArray[np.bool_], name: str, values: NDArray[Any], remedy: str) -> None:
+    if not good.all():
+        index = np.unravel_index(good.argmin(), good.shape)
+        raise BadEntry(name, tuple(map(int, index)), f"is {values[index]}; {remedy}")
+
+
+def as_array(value: Any, name: str, kinds: str, padding: str = "") -> NDArray[Any]:
+    """An array of at least one axis whose dtype is of these kinds."""
+    try:
+        array = to_numpy(sorted(value) if isinstance(value, set | frozenset) else value)
+    except ValueError:
+        raise ValueError(f"{name} must be rectangular" + f"; pad shorter rows with {padding}" * bool(padding)) from None
+    if not array.ndim or (array.size and array.dtype.kind not in kinds):
+        what = "real numbers" if "f" in kinds else "integer indices"
+        raise TypeError(f"{name} must be an array of {what}, not {array.dtype if array.ndim else type(value).__name__}")
+    return array
+
+
+def as_items(value: Any, name: str, size: int) -> NDArray[np.int64]:
+    """Indices of items, where -1 is padding."""
+    items = as_array(value, name, "iu", "-1")
+    require((items >= -1) & (items < size), name, items, f"items are numbered from 0 to {size - 1}, and -1 pads")
+    return np.require(items, np.int64, ["C", "A"])
+
+
+def as_draws(value: Any, name: str, size: int) -> NDArray[np.int64]:
+    """Rows of distinct items, padded at the end with -1."""
+    items = as_items(value, name, size)
+    require((items < 0) | np.logical_and.accumulate(items >= 0, -1), name, items, "no item may follow the padding -1")
+    ordered = np.sort(items)
+    if (repeats := (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)).any():
+        *row, place = np.unravel_index(repeats.argmax(), repeats.shape)
+        item = ordered[(*row, place)]
+        second = np.flatnonzero(items[tuple(row)] == item)[1]
+        raise BadEntry(name, (*map(int, row), int(second)), f"is {item} again; no item can be drawn twice")
+    return items
+
+
+def as_rank_weights(value: Any) -> NDArray[np.float64]:
+    weights = as_array(value, "rank_weights", "biuf").astype(np.float64)
+    if weights.ndim != 1:
+        raise ValueError(f"rank_weights has shape {weights.shape}; give one number for each rank")
+    require(np.isfinite(weights), "rank_weights", weights, "it must be finite")
+    return weights
