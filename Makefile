@@ -16,6 +16,7 @@ test: .venv/dev.installed
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/arrays.py
 	$(BIN)/python benchmarks/tables.py
+	$(BIN)/python benchmarks/probabilities.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -4,10 +4,7 @@ Writes about 1.5 GB of test data to a temporary folder.
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
@@ -18,12 +15,11 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from timing import Call, compare, duration, machine, store
+from timing import Call, compare, duration, machine, run_command, store
 
 import gumbelmax as gm
 
 ROWS, TEXT_ROWS, ROW_GROUP = 20_000_000, 5_000_000, 122_880
-COMMAND = [str(Path(sys.executable).with_name("gumbelmax")), "sample"]
 
 
 def make_table() -> pa.Table:
@@ -83,28 +79,20 @@ def workloads(table: pa.Table, folder: Path) -> Iterator[tuple[str, str, Call, d
     yield "ids as text, 20e6 rows, k=100", "1 s", ours(table, 100, id="name"), rival
 
 
-def run_command(*arguments: object) -> tuple[float, float]:
-    """Seconds, and peak megabytes. A small process starts it, since a child's peak includes its parent's."""
-    report = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
-        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-    )
-    start = time.perf_counter()
-    line = [*COMMAND, *map(str, arguments), "--weights", "w", "--seed", "0", "-q"]
-    peak = int(subprocess.check_output([sys.executable, "-c", report, *line]))
-    return time.perf_counter() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
+def run_sample(*arguments: object) -> tuple[float, float]:
+    return run_command("sample", *arguments, "--weights", "w", "--seed", "0", "-q")
 
 
 def commands(folder: Path) -> Iterator[tuple[str, float, float]]:
     (folder / "small.csv").write_text("name,w\n" + "x,1\n" * 200)
-    run_command(folder / "small.csv", "-k", 5)
-    yield "a small CSV file", *sorted(run_command(folder / "small.csv", "-k", 5) for _ in range(5))[2]
+    run_sample(folder / "small.csv", "-k", 5)
+    yield "a small CSV file", *sorted(run_sample(folder / "small.csv", "-k", 5) for _ in range(5))[2]
     for path in (folder / "t.csv", folder / "t.parquet"):
         for gigabytes in (0.5, 5):
             copies = -int(-gigabytes * 1e9 // path.stat().st_size)
             size = copies * path.stat().st_size / 1e9
-            yield f"{size:.1f} GB of {path.suffix[1:]}, k=1,000", *run_command(*[path] * copies, "-k", 1000)
-    yield "Parquet, 20e6 rows, k=5e6", *run_command(folder / "t.parquet", "-k", 5 * 10**6)
+            yield f"{size:.1f} GB of {path.suffix[1:]}, k=1,000", *run_sample(*[path] * copies, "-k", 1000)
+    yield "Parquet, 20e6 rows, k=5e6", *run_sample(folder / "t.parquet", "-k", 5 * 10**6)
 
 
 def main() -> None:

@@ -4,6 +4,8 @@ import json
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
@@ -40,12 +42,23 @@ def compare(ours: dict[str, Call], rivals: dict[str, Call]) -> dict[str, list[fl
     for call in contenders.values():
         call()
     times = {name: [_burst(call)] for name, call in contenders.items()}
-    limit = _HOPELESS * min(times[name][0] for name in rivals)
+    limit = _HOPELESS * min((times[name][0] for name in rivals), default=0)
     for _ in range(_ROUNDS - 1):
         for name, call in contenders.items():
             if name in ours or times[name][0] < limit:
                 times[name].append(_burst(call))
     return times
+
+
+def run_command(*arguments: object) -> tuple[float, float]:
+    """The command's seconds and peak megabytes. A small process starts it, since a child inherits its parent's peak."""
+    report = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    command, start = Path(sys.executable).with_name("gumbelmax"), time.perf_counter()
+    peak = int(subprocess.check_output([sys.executable, "-c", report, command, *map(str, arguments)]))
+    return time.perf_counter() - start, peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def duration(seconds: float) -> str:

@@ -213,7 +213,7 @@ def test_data_is_not_mistaken_for_a_header(read):
     assert read("tags\nA|B\nC|D\n", weights=None) == [{"tags": "A|B"}, {"tags": "C|D"}]
     assert read("text\nhello, world\nfoo, bar\n", "t.tsv", weights=None)[0] == {"text": "hello, world"}
     assert read("name,\na,1\nb,2\n", weights=None)[0] == {"name": "a", "": "1"}
-    with pytest.raises(ValueError, match="line 2 has 2 fields.*--header-line"):
+    with pytest.raises(ValueError, match=r"line 2 has 2 fields.*--header-line"):
         read("text\nhello, world\nfoo, bar\n", weights=None)
     with pytest.warns(UserWarning, match="took line 3 as the header"):
         assert len(read("Exported:,2024-01-01,,\n,,,\nname,w,x,y\na,1,2,3\n", weights=None)) == 1

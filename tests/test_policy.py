@@ -149,7 +149,7 @@ def test_chunks_and_merges_equal_one_call(users, normalize):
     np.testing.assert_allclose(
         numbers(total.report()), numbers(evaluate(slates, rewards, users=users, normalize=normalize))
     )
-    with pytest.raises(ValueError, match="cap is None here and 2.0 there"):
+    with pytest.raises(ValueError, match=r"cap is None here and 2\.0 there"):
         total.merge(gm.PolicyEvaluator(rank_weights=RANK_WEIGHTS, normalize=normalize, cap=2))
 
 

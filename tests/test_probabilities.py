@@ -31,7 +31,7 @@ def enumerated(logits, k):
 
 
 def by_classes(logits, sizes, k):
-    """Exact placement chances when the items fall into a few classes of equal logits. Only positive terms are summed."""
+    """Exact placement chances for a few classes of equal logits. Only positive terms are summed."""
     logits, sizes = np.array(logits, np.longdouble), np.array(sizes)
     chances, states = np.zeros((len(sizes), k), np.longdouble), {(0,) * len(sizes): np.longdouble(1)}
     for rank in range(k):

@@ -19,8 +19,8 @@ Floats = NDArray[np.float64]
 class Draws:
     """A sample without replacement, in draw order. Fields are float64 tensors if the input was a tensor.
 
-    Neither `log_probs` nor `estimation_weights` is a propensity: an item's inclusion probability, its chance of
-    being among the first k, is a third quantity.
+    Neither `log_probs` nor `estimation_weights` is a propensity. For an item's chance of being among the first k, use
+    `inclusion_probabilities`.
 
     Attributes
     ----------

@@ -1,6 +1,7 @@
 """`gumbelmax evaluate`."""
 
 import json
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -17,7 +18,7 @@ def _numbers(context: click.Context, parameter: click.Parameter, text: str | Non
         raise click.BadParameter("give numbers separated by commas, such as 1,0.5,0.33") from None
 
 
-def _column(name: str, help: str) -> Any:
+def _column(name: str, help: str) -> Callable[[shared.Command], shared.Command]:
     return click.option(f"--{name.replace('_', '-')}", default=name, show_default=True, metavar="COL", help=help)
 
 

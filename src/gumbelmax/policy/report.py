@@ -157,11 +157,11 @@ def _value(name: str, totals: Floats, normalize: bool) -> tuple[float, Floats]:
     gradient = np.zeros_like(totals)
     if not normalize:
         gradient[reward] = 1
-        return _per_request(totals, totals[reward].sum(), gradient)
+        return _per_request(totals, float(totals[reward].sum()), gradient)
     weights = np.where(totals[weight] > 0, totals[weight], np.inf)
     means, scales = totals[reward] / weights, totals[expected] / weights
     gradient[reward], gradient[weight], gradient[expected] = scales, -means * scales, means
-    return _per_request(totals, means @ totals[expected], gradient)
+    return _per_request(totals, float(means @ totals[expected]), gradient)
 
 
 def _mean_weight(name: str, moments: Moments) -> tuple[float, float]:
@@ -204,7 +204,7 @@ def _doubts(
 def make_report(sums: Sums, normalize: bool, cap: float | None, confidence: float) -> PolicyReport:
     moments = sums.units.moments() if isinstance(sums.units, ByUser) else sums.units
     totals, requests = moments.totals, round(moments.totals[columns.REQUESTS])
-    logged, logged_gradient = _per_request(totals, totals[columns.LOGGED], np.eye(len(totals))[columns.LOGGED])
+    logged, logged_gradient = _per_request(totals, float(totals[columns.LOGGED]), np.eye(len(totals))[columns.LOGGED])
     reach, estimates = float(stdtrit(max(1, moments.units - 1), (1 + confidence) / 2)), {}
 
     def with_errors(value: float, gradient: Floats) -> tuple[float, float, tuple[float, float]]:

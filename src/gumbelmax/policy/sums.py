@@ -36,6 +36,10 @@ def _stacked(matrices: list[Floats]) -> Floats:
     return np.concatenate([_widened(matrix, width) for matrix in matrices])
 
 
+def _root(matrix: Floats) -> Any:
+    return np.linalg.qr(matrix, "r")
+
+
 class Moments(NamedTuple):
     """`root.T @ root` is the sum of the units' outer products. Held as its root, a variance of zero stays zero."""
 
@@ -45,11 +49,11 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, vectors: Floats) -> "Moments":
-        return cls(len(vectors), vectors.sum(0), np.linalg.qr(vectors, "r"))
+        return cls(len(vectors), vectors.sum(0), _root(vectors))
 
     def joined(self, other: "Moments") -> "Moments":
         totals = _stacked([self.totals[None], other.totals[None]]).sum(0)
-        return Moments(self.units + other.units, totals, np.linalg.qr(_stacked([self.root, other.root]), "r"))
+        return Moments(self.units + other.units, totals, _root(_stacked([self.root, other.root])))
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ class ByUser:
         codes, count = users.codes()
         sizes, firsts = survey(codes, count)
         present = sizes > 0
-        totals = np.stack([np.bincount(codes, column, count)[present] for column in vectors.T], 1)
+        totals: Any = np.stack([np.bincount(codes, column, count)[present] for column in vectors.T], 1)
         return ByUser((users.take(firsts[present]),), (totals,))
 
     def moments(self) -> Moments:

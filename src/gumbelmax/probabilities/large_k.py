@@ -41,7 +41,7 @@ class _Count:
     def span(self, log_time: float) -> tuple[float, float, float]:
         """The least and the most that the count can plausibly be, by Bernstein's inequality, and its variance."""
         _, rung, silent = self._chances(log_time)
-        mean, variance = self.multiplicities @ rung, max(0.0, self.multiplicities @ (rung * silent))
+        mean, variance = float(self.multiplicities @ rung), max(0.0, float(self.multiplicities @ (rung * silent)))
         reach = _TAIL / 3 + math.sqrt(_TAIL**2 / 9 + 2 * _TAIL * variance) + 2
         return mean - reach, mean + reach, variance
 

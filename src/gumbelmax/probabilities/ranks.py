@@ -62,8 +62,8 @@ def placement_probabilities(
     """Return each item's chance of landing at each of the first `k` <= 5,000 ranks: shape `[..., items, k]`.
 
     Each rank's chances sum to 1, and each item's to its inclusion probability. `items` picks the items to report,
-    the same for all rows or `[..., m]` with some for each; -1 gives zeros. Accuracy, padding and `allow_short` are as in
-    `inclusion_probabilities`, with 1e-9 at every `k`.
+    the same for all rows or `[..., m]` with some for each; -1 gives zeros. Accuracy, padding and `allow_short` are as
+    in `inclusion_probabilities`, with 1e-9 at every `k`.
 
     Examples
     --------

@@ -80,7 +80,7 @@ def sample_spark(frame: Any, request: Request) -> Any:
         .mapInArrow(partial(_stage, partial(_merge, request, True)), _STATE)
         .collect()
     )
-    sample = _opened(results[0].state) if results else []
+    sample: Any = _opened(results[0].state) if results else []
     session, schema = frame.sparkSession, types.StructType(fields)
     if len(sample) and '"type":"udt"' in schema.json():  # such as ML vectors, which createDataFrame cannot take
         return session.range(1, numPartitions=1).mapInArrow(lambda _: iter(sample.to_batches()), schema)

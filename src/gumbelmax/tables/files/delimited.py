@@ -179,8 +179,8 @@ def _refuse_fused(records: Records, columns: int) -> None:
         tabs = pc.count_substring(records.texts.take(long), "\t").to_numpy()
         if (fused := long[tabs == breaks[long] * (columns - 1)]).size:
             raise ValueError(
-                f"{records.locate(int(fused[0]))}: a quoted cell spans {breaks[fused[0]]} lines that each look like a"
-                f" row; if they are rows, pass {option('quote', repr(''))}, and if not, {option('quote', repr(chr(34)))}"
+                f"{records.locate(int(fused[0]))}: a quoted cell spans {breaks[fused[0]]} lines that look like"
+                f" rows; if they are, pass {option('quote', repr(''))}, and if not, {option('quote', repr(chr(34)))}"
             )
 
 

@@ -97,7 +97,7 @@ def _candidate(rows: list[_Row], wanted: set[Hashable], given: bool) -> tuple[tu
 def find_header(
     lines: list[bytes], format: str, wanted: Sequence[Hashable], reading: Reading, source: str
 ) -> Header | None:
-    """The header is the first row that names the wanted columns or, failing that, the first that plainly follows titles.
+    """The header is the row that names the wanted columns or, failing that, the one that plainly follows titles.
 
     Returns None for a file with no text.
     """

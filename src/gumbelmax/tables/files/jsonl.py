@@ -199,5 +199,5 @@ class JsonLinesReader(TextReader):
         if self.wanted.columns is not None:
             rows = [{name: row[name] for name in names if name in row} for row in rows]
         if added is not None:
-            rows = [row | {self.wanted.added: value} for row, value in zip(rows, added.tolist(), strict=True)]
+            rows = [row | {str(self.wanted.added): value} for row, value in zip(rows, added.tolist(), strict=True)]
         return [(_written(row) + "\n").encode(errors="backslashreplace") for row in rows]

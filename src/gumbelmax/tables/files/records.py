@@ -18,7 +18,7 @@ MAX_RECORD_BYTES = 2**28
 
 NOT_UTF8 = (
     "is not UTF-8 text; if it is text in another encoding, name that, as in "
-    f"{option('encoding', repr('cp1252'))}, or 'utf-16'; save a workbook as CSV, and end a compressed file's name in .gz"
+    f"{option('encoding', repr('cp1252'))}, or 'utf-16'; save a workbook as CSV, and name a gzip file .gz"
 )
 _NO_QUOTING = f"if quotes are ordinary text in this file, pass {option('quote', repr(''))}"
 
