@@ -17,6 +17,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/arrays.py
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/probabilities.py
+	$(BIN)/python benchmarks/language.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

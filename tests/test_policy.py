@@ -101,6 +101,7 @@ def test_the_logging_policy_itself_has_no_lift():
     report = evaluate(*log_of(1000), target_logits=LOGGING + 7)
     for estimate in report.estimates.values():
         assert (*estimate.lift_interval, estimate.mean_weight) == pytest.approx((0, 0, 1), abs=1e-9)
+        assert estimate.lift == 0
     assert not report.warnings
 
 
@@ -123,6 +124,22 @@ def test_short_slates_and_a_target_with_fewer_items(normalize):
     for estimate in report.estimates.values():
         assert abs(estimate.value - (earned[0] + earned[1] / 2)) < 4.5 * estimate.standard_error
     assert not report.warnings
+
+
+@pytest.mark.parametrize("requests", [2000, 10_000])
+def test_large_weights_that_the_log_missed_are_foreseen(requests):
+    logging = np.append(np.zeros(9), -5)
+    for seed in range(20):
+        slates = gm.sample(logits=reference.repeated(logging, requests), k=3, seed=seed)
+        clicks = np.random.default_rng(seed).random(slates.shape) < np.where(slates == 9, 0.1, 0.02)
+        report = evaluate(slates, clicks, logging_logits=logging, target_logits=np.zeros(10))
+        assert all(estimate.warnings for estimate in report.estimates.values())
+
+
+def test_a_dominant_user_and_finite_masks_are_noticed():
+    log = log_of(900)
+    assert "in effect there are 9 independent" in evaluate(*log, users=np.arange(900).clip(max=600)).warnings[0]
+    assert evaluate(*log, logging_logits=[*LOGGING, -1e9], target_logits=[*TARGET, 0]).unsupported_mass > 0.1
 
 
 def test_users_are_the_unit_if_given():
@@ -160,7 +177,7 @@ def test_the_report_warns_plainly():
     assert "WARNING slate, prefix, item_rank, exposure: the target shows items" in str(unseen)
     assert "mean weight is far from 1" in evaluate(slates, rewards, logging_logits=4 * LOGGING).warnings[0]
     assert "effective sample size is below" in evaluate(slates, rewards, temperature=0).estimates["slate"].warnings[0]
-    assert "have a reward" in evaluate(slates, rewards * (np.arange(5000) < 9)[:, None]).warnings[0]
+    assert "too few rewards" in evaluate(slates, rewards * (np.arange(5000) < 9)[:, None]).warnings[0]
     single = evaluate(slates[:1], rewards[:1])
     assert single.estimates["slate"].interval == (-np.inf, np.inf)
     assert json.loads(json.dumps(single.to_dict(), allow_nan=False))["estimates"]["slate"]["interval"] == [None, None]
@@ -175,6 +192,7 @@ def test_the_report_warns_plainly():
         ),
         ({"slates": [1, 1, 2]}, r"slates\[29999, 1\] is 1 again"),
         ({"slates": [1, 6, 2]}, "numbered from 0 to 5"),
+        ({"target_logits": [-np.inf] * 6}, r"target_logits\[29999\] has nothing to show"),
         ({"rewards": [0, np.nan, 0]}, r"rewards\[29999, 1\] is nan"),
         ({"target_logits": [0, np.nan, 0, 0, 0, 0]}, r"target_logits\[29999, 1\] is nan"),
     ],

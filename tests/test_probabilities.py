@@ -217,7 +217,7 @@ def test_temperature_zero_is_the_sorted_order():
 
 def test_short_rows_and_empty_requests():
     weights = [[1, 3, 0], [0, 0, 0]]
-    assert_close(gm.inclusion_probabilities(weights, 500, allow_short=True), [[1, 1, 0], [0, 0, 0]])
+    assert gm.inclusion_probabilities(weights, 500, allow_short=True).tolist() == [[1, 1, 0], [0, 0, 0]]
     assert_close(gm.placement_probabilities(weights, 4, allow_short=True)[0, 0], [0.25, 0.75, 0, 0])
     assert gm.inclusion_probabilities([1, 2], 0).tolist() == [0, 0]
     assert gm.placement_probabilities(np.ones((0, 3)), 2).shape == (0, 3, 2)

@@ -16,6 +16,10 @@ _MODULES = {
     "Draws": "draws",
     "Reservoir": "reservoir",
     "sample_rows": "tables.rows",
+    "sample_tokens": "sampling.tokens",
+    "truncated_gumbel": "sampling.noise",
+    "beam_sample": "search.sequences",
+    "iter_distinct": "search.sequences",
     "inclusion_probabilities": "probabilities.ranks",
     "placement_probabilities": "probabilities.ranks",
     "exposure": "probabilities.ranks",
@@ -26,7 +30,10 @@ _MODULES = {
     "PolicyReport": "policy.report",
 }
 
+_ADAPTERS = {"hf"}  # need an extra
+
 if TYPE_CHECKING:
+    from gumbelmax import hf as hf
     from gumbelmax.draws import Draws as Draws
     from gumbelmax.policy.evaluation import PolicyEvaluator as PolicyEvaluator
     from gumbelmax.policy.evaluation import evaluate_policy as evaluate_policy
@@ -40,7 +47,11 @@ if TYPE_CHECKING:
     from gumbelmax.sampling.alias import AliasTable as AliasTable
     from gumbelmax.sampling.indices import sample as sample
     from gumbelmax.sampling.noise import gumbel_noise as gumbel_noise
+    from gumbelmax.sampling.noise import truncated_gumbel as truncated_gumbel
     from gumbelmax.sampling.race import race as race
+    from gumbelmax.sampling.tokens import sample_tokens as sample_tokens
+    from gumbelmax.search.sequences import beam_sample as beam_sample
+    from gumbelmax.search.sequences import iter_distinct as iter_distinct
     from gumbelmax.tables.rows import sample_rows as sample_rows
 else:
     __all__ = list(_MODULES)
@@ -49,6 +60,9 @@ else:
         return [*__all__, "__version__"]
 
     def __getattr__(name: str) -> Any:
+        if name in _ADAPTERS:
+            with LOADING:
+                return import_module(f"gumbelmax.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'gumbelmax' has no attribute {name!r}")
         with LOADING:

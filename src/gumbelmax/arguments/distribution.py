@@ -50,11 +50,11 @@ class Distribution:
     def of(cls, values: Any, is_logits: bool, temperature: float = 1.0) -> "Distribution":
         return cls(None, values, temperature) if is_logits else cls(values, None, temperature)
 
-    def with_row(self, values: NDArray[Any]) -> "Distribution":
-        """The same law over one contiguous row, whose dtype is already that of kernels."""
+    def with_values(self, values: NDArray[Any]) -> "Distribution":
+        """The same law over a contiguous matrix, whose dtype is already that of kernels."""
         other = copy.copy(self)
-        other.values, other.size, other.in_place = values[None], len(values), True
-        other.batch_shape, other.rows, other.axis = (), 1, 0
+        other.values, (other.rows, other.size), other.in_place = values, values.shape, True
+        other.batch_shape, other.axis = (other.rows,), 1
         return other
 
     def tile(self, start: int, stop: int, first: int, last: int) -> NDArray[Any]:

@@ -29,6 +29,8 @@ def as_array(value: Any, name: str, kinds: str, padding: str = "") -> NDArray[An
     """An array of at least one axis whose dtype is of these kinds."""
     try:
         array = to_numpy(sorted(value) if isinstance(value, set | frozenset) else value)
+        if array.dtype == object and array.ndim == 1:  # such as a pandas column of lists
+            array = np.array(array.tolist())
     except ValueError:
         raise ValueError(f"{name} must be rectangular" + f"; pad shorter rows with {padding}" * bool(padding)) from None
     if not array.ndim or (array.size and array.dtype.kind not in kinds):

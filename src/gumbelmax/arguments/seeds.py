@@ -82,6 +82,16 @@ def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any
     return Streams(seeds, 0, int(len(seeds) == 1), steps)
 
 
+def looped_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any) -> Streams:
+    """`as_streams` for functions that are called in loops, where a forgotten step would reuse the noise."""
+    drawn = drawn_seed(seed, follow_torch=device is not None)
+    if step is None and drawn is seed:
+        raise ValueError(
+            "a fixed seed needs step=, such as the position: with the same noise at every call, a loop is biased"
+        )
+    return as_streams(drawn, 0 if step is None else step, batch_shape)
+
+
 def streams_from(streams: Streams, start: int, stop: int) -> Streams:
     """The noise of some consecutive rows of a batch."""
     seeds, first_row, row_stride, steps = streams

@@ -29,7 +29,7 @@ from gumbelmax.kernels.toolkit.lanes import (
     where,
 )
 from gumbelmax.kernels.toolkit.tracing import after, traced
-from gumbelmax.kernels.values import Law, from_ordinal, logits_from_above, out_of_range, to_ordinal
+from gumbelmax.kernels.values import from_ordinal, logits_from_above, out_of_range, to_ordinal
 
 _CACHE_LINE = 64
 _READ_AHEAD = 8192  # bytes: memory keeps arriving while Philox runs. 1,024 was 1.3x slower, 16,384 no faster.
@@ -48,8 +48,17 @@ def block_scratch(values: Pointer) -> Pointer:
     return scratch(values.dtype, BLOCK)
 
 
+@helper
+def as_blocks(row: Row, size: int, last: Address) -> Blocks:
+    """`last` is the caller's `block_scratch`."""
+    if size % BLOCK:
+        for at in range(BLOCK):
+            last[at] = row.values[min(size - size % BLOCK + at, size - 1)]
+    return Blocks(row, size, last)
+
+
 @traced
-def _values_of(blocks: Blocks, block: Lanes) -> Pointer:
+def values_of(blocks: Blocks, block: Lanes) -> Pointer:
     return (blocks.row.values + block * BLOCK).unless(block.equals(blocks.size >> BLOCK_BITS), blocks.last)
 
 
@@ -60,10 +69,11 @@ def _prefetch(blocks: Blocks, block: Lanes, ahead: Lanes) -> None:
         (start + line).prefetch()
 
 
-def _key_bounds(values: Lanes, early_clocks: Lanes, law: Law) -> Lanes:
+def _key_bounds(values: Lanes, early_clocks: Lanes, row: Row) -> Lanes:
     # The margin also covers the few float32 roundings in the clocks' bounds, each 6e-8 of the clock.
     noise = (ROUGH_LOG_OVER - rough_log(early_clocks)).astype(np.float64)
-    return logits_from_above(values, law) + noise * law.temperature
+    logits = logits_from_above(values, row.law)
+    return where(logits >= row.least, logits + noise * row.law.temperature, -np.inf)
 
 
 @traced
@@ -96,7 +106,7 @@ def _bound_group(row: Row, first: Lanes, count: Lanes, highest: Pointer, out: Po
     present = lane_numbers() < count
     maxima = where(present, reduce_each([(highest + at * WIDTH).load(WIDTH) for at in range(WIDTH)], maximum), 0)
     bell = early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + lane_numbers())
-    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bell.first, row.law), -np.inf))
+    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bell.first, row), -np.inf))
     return maxima
 
 
@@ -113,7 +123,7 @@ def bound_blocks(blocks: Blocks, first: int, count: int, out: Address) -> bool:
     for group in range(0, count, WIDTH):
         for at in range(min(WIDTH, count - group)):
             _prefetch(blocks, first + group + at, _READ_AHEAD)
-            lowest = _scan(_values_of(blocks, first + group + at), row.law, after(highest, at * WIDTH), lowest)
+            lowest = _scan(values_of(blocks, first + group + at), row.law, after(highest, at * WIDTH), lowest)
         if _has_bad_value(row, lowest, _bound_group(row, first + group, count - group, highest, after(out, group))):
             return False
     for at in range(count, count + (-count) % BLOCK):
@@ -131,10 +141,10 @@ def _start_opening(row: Row, first: Lanes, chosen: Pointer) -> tuple[Bell, Point
 
 
 @traced
-def _bound_opened(values: Pointer, law: Law, words: Pointer, bells: Bell, slot: Lanes, out: Pointer) -> None:
+def _bound_opened(values: Pointer, row: Row, words: Pointer, bells: Bell, slot: Lanes, out: Pointer) -> None:
     rings = lane_numbers(np.int32, BLOCK).equals((bells.ringer + slot).load())
     waits = where(rings, 0.0, uniform_from_below((words + slot * BLOCK).load(BLOCK)))
-    (out + slot * BLOCK).store(_key_bounds(values.load(BLOCK), waits + (bells.first + slot).load(), law))
+    (out + slot * BLOCK).store(_key_bounds(values.load(BLOCK), waits + (bells.first + slot).load(), row))
 
 
 @helper
@@ -150,6 +160,6 @@ def bound_items(blocks: Blocks, first: int, chosen: Address, count: int, out: Ad
         draw_words(row.stream, skipped + block, skipped + other, after(words, slot * BLOCK))
     for slot in range(count):
         block = first + chosen[slot]
-        _bound_opened(_values_of(blocks, block), row.law, words, bells, slot, out)
+        _bound_opened(values_of(blocks, block), row, words, bells, slot, out)
         for at in range(min(BLOCK, blocks.size - block * BLOCK), BLOCK):
             out[slot * BLOCK + at] = -np.inf

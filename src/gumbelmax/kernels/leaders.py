@@ -20,12 +20,16 @@ _ARRIVALS = 4 * WIDTH  # sorted at a time, beyond k
 
 
 class Row(NamedTuple):
-    """A row, or a piece of one: `values[i]` belongs to the item at position `first_item + i`."""
+    """A row, or a piece of one: `values[i]` belongs to the item at position `first_item + i`.
+
+    The screen passes over items whose logits are below `least`.
+    """
 
     values: Any
     first_item: Any
     law: Any
     stream: Any
+    least: Any
 
 
 def leaders_space(k: int) -> int:

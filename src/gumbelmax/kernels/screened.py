@@ -6,7 +6,7 @@ far. With small k few blocks open (the sparse path); as k grows they all do (the
 
 import numpy as np
 
-from gumbelmax.kernels.bounds import Blocks, block_scratch, bound_blocks, bound_items
+from gumbelmax.kernels.bounds import as_blocks, block_scratch, bound_blocks, bound_items
 from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, GROUP
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.leaders import Row, floor_of, leaders_space, offer, place_of, rough_ranks
@@ -113,10 +113,7 @@ def _race(row: Row, size: int, k: int, floor: float, space: Address, segment: in
     """
     only_collect = floor > LOWEST_KEY
     block_bounds, chosen, item_bounds, slots, waiting, leaders = _carve(space, segment, k)
-    blocks, total = Blocks(row, size, block_scratch(row.values)), (size + BLOCK - 1) // BLOCK
-    if size % BLOCK:
-        for at in range(BLOCK):
-            blocks.last[at] = row.values[min((total - 1) * BLOCK + at, size - 1)]
+    blocks, total = as_blocks(row, size, block_scratch(row.values)), (size + BLOCK - 1) // BLOCK
     kept = queued = 0
     for first in range(0, total, segment):
         count = min(segment, total - first)
@@ -149,6 +146,14 @@ def _race(row: Row, size: int, k: int, floor: float, space: Address, segment: in
     return TOO_FEW if kept < k else 0
 
 
+@helper
+def claim_rows(next_row: Address, rows: int, size: int) -> tuple[int, int]:
+    """The next few rows for this thread; none once all are taken."""
+    at_once = 1 + _CLAIMED_ITEMS // (size + GROUP)
+    start = claim(next_row, at_once)
+    return start, min(start + at_once, rows)
+
+
 @kernel
 def first_k(
     values: ValueRows,
@@ -166,13 +171,13 @@ def first_k(
     Threads that share `next_row` share the rows out among themselves.
     """
     rows, size = values.shape
-    status, at_once = 0, 1 + _CLAIMED_ITEMS // (size + GROUP)
+    status = 0
     while True:
-        start = claim(address(next_row), at_once)
-        if start >= rows:
+        start, stop = claim_rows(address(next_row), rows, size)
+        if start >= stop:
             return status
-        for index in range(start, min(start + at_once, rows)):
-            row = Row(address(values, index), first_item, law, stream_of(streams, index))
+        for index in range(start, stop):
+            row = Row(address(values, index), first_item, law, stream_of(streams, index), LOWEST_KEY)
             status |= _race(row, size, out.shape[1], floor, address(space), segment, address(out, index))
 
 
@@ -181,9 +186,15 @@ def _single_scratch() -> tuple[Pointer, Pointer]:
     return scratch(np.float64, _space(1, _SEGMENT)), scratch(np.int64, 1)
 
 
+@helper
+def winner_of(row: Row, size: int) -> int:
+    """The first item of a row, or -1 if it has a bad value or nothing to draw."""
+    space, out = _single_scratch()
+    return -1 if _race(row, size, 1, LOWEST_KEY, space, _SEGMENT, out) else out[0]
+
+
 @kernel
 def first_one(values: ValueRow, is_logits: bool, temperature: float, seed: Word, step: Word) -> int:
-    """The winner of a single row, or -1 if it is bad or empty. Scalars make this the cheapest kernel to call."""
-    space, out = _single_scratch()
-    row = Row(address(values), 0, Law(is_logits, temperature), Stream(seed, np.uint64(0), step))
-    return -1 if _race(row, len(values), 1, LOWEST_KEY, space, _SEGMENT, out) else out[0]
+    """`winner_of` a single row. Scalars make this the cheapest kernel to call."""
+    law, stream = Law(is_logits, temperature), Stream(seed, np.uint64(0), step)
+    return winner_of(Row(address(values), 0, law, stream, LOWEST_KEY), len(values))

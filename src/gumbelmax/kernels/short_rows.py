@@ -156,6 +156,6 @@ def first_k(values: ValueRows, law: Law, streams: Streams, out: IntegerRows) -> 
             if positions[(k - 1) * LANES + lane] < 0:
                 status = TOO_FEW
             if doubts >> lane & 1:
-                row = Row(address(values, first + lane), 0, law, stream_of(streams, first + lane))
+                row = Row(address(values, first + lane), 0, law, stream_of(streams, first + lane), LOWEST_KEY)
                 _decide(row, size, after(logits, lane), k, address(out, first + lane))
     return status

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import BadEntry, as_array, as_draws, as_rank_weights, require
 from gumbelmax.arguments.options import as_temperature
-from gumbelmax.policy.importance import importances, logits_in, logits_of_slates
+from gumbelmax.policy.importance import importances, logits_in, logits_of_slates, unsupported_share
 from gumbelmax.policy.report import PolicyReport, make_report
 from gumbelmax.policy.sums import Sums
 from gumbelmax.probabilities.rows import MAX_RANKS
@@ -42,6 +42,7 @@ class PolicyEvaluator:
             raise ValueError(f"cap is {cap!r}; it must be a positive number")
         self.normalize, self.cap, self.temperature = bool(normalize), cap and float(cap), as_temperature(temperature)
         self._sums: Sums | None = None
+        self._requests = 0  # given to `update`
 
     def update(
         self,
@@ -84,21 +85,26 @@ class PolicyEvaluator:
             try:
                 drawn = as_draws(slates[start:stop], "slates", logging.size)
                 earned = np.where(drawn >= 0, rewards[start:stop], 0).astype(np.float64)
-                require(np.isfinite(earned), "rewards", earned, "it must be finite")
+                require(np.isfinite(earned), "rewards", earned, "it must be finite; give 0 for no reward")
                 logged = logits_in(logging, "logging_logits", start, stop)
                 if target_slates is None:
                     wanted, temperature = logits_in(target, "target_logits", start, stop), self.temperature
                 else:
                     wanted, temperature = logits_of_slates(target[start:stop], logged.shape[1]), 0.0
                 with np.errstate(under="ignore", over="ignore"):
-                    terms, missed = importances(drawn, earned, logged, wanted, temperature, self.rank_weights)
+                    terms = importances(
+                        drawn, earned, logged, wanted, temperature, self.rank_weights, self._requests + start
+                    )
+                    missed = unsupported_share(drawn, logged, wanted, temperature)
                     units = labels and labels.take(np.arange(start, stop))
                     return Sums.of(terms, earned, missed, self.cap or math.inf, self.normalize, units)
             except BadEntry as error:
-                raise BadEntry(error.name, (error.index[0] + start, *error.index[1:]), error.fault) from None
+                name = "target_slates" if error.name == "target_logits" and target_logits is None else error.name
+                raise BadEntry(name, (error.index[0] + start, *error.index[1:]), error.fault) from None
 
-        at_once = max(1, _CHUNK_NUMBERS // (logging.size + k * k))
+        at_once = max(1, _CHUNK_NUMBERS // (logging.size + 2 * k * k))
         self._add(run_ahead(partial(summed, at, min(requests, at + at_once)) for at in range(0, requests, at_once)))
+        self._requests += requests
 
     def merge(self, other: "PolicyEvaluator") -> Self:
         """Take in another's requests, and return this evaluator. A user who is in both stays one unit."""

@@ -6,10 +6,13 @@ import numpy as np
 
 from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value, readable
 from gumbelmax.arguments.indices import BadEntry, require
+from gumbelmax.arguments.seeds import shard_streams
 from gumbelmax.probabilities.rows import Floats, add_placements, padded_logits, step_log_probs
+from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
 
 _LEAST_CHANCE = 1e-250  # probabilities are accurate down to this
+_HOPELESS = 100.0  # an item this far below all that were shown is masked in effect, as by a logit of -1e9
 _LARGEST_WEIGHT = 1e100  # keeps sums of squares finite; any estimate that meets it is flagged anyway
 
 
@@ -24,6 +27,7 @@ class Importance(NamedTuple):
     rewards: Floats
     units: Floats
     expected: Floats
+    rehearsed: Floats  # the weights of slates drawn from the target; 0 where it fills no slot
 
 
 def logits_in(batch: Distribution, name: str, start: int, stop: int) -> Floats:
@@ -51,49 +55,85 @@ def _placements(logits: Floats, temperature: float, items: Positions, k: int) ->
 
 
 def _ratio(target: Floats, logging: Floats, counted: Any) -> Floats:
-    ratio = np.divide(target, logging, out=np.zeros_like(target), where=counted)
+    ratio = np.divide(target, np.maximum(logging, _LEAST_CHANCE), out=np.zeros_like(target), where=counted)
     return np.clip(ratio, 0, _LARGEST_WEIGHT, out=ratio)
 
 
-def importances(
-    slates: Positions, rewards: Floats, logging: Floats, target: Floats, temperature: float, rank_weights: Floats | None
-) -> tuple[dict[str, Importance], float]:
-    """Each estimator's terms, and the sum over requests of the share of the target's slots that the logger cannot fill.
-
-    The target fills as many slots as the logged slate has, or as many as it has unmasked items.
-    """
-    (requests, k), shown = slates.shape, slates >= 0
-    rows, lengths = np.arange(requests), shown.sum(1)
-    filled = shown & (np.arange(k) < np.count_nonzero(target > -np.inf, axis=1)[:, None])
-    slots = filled.astype(float)
-
-    logged_steps = step_log_probs(logging, 1.0, rows, slates)
-    impossible = "logging_logits give that item no chance there; log the logits that the slate was drawn from"
-    require(logged_steps > np.log(_LEAST_CHANCE), "slates", slates, impossible)
-    log_ratios = np.where(filled, step_log_probs(target, temperature, rows, slates) - logged_steps, 0.0)
-    prefixes = np.exp(np.minimum(log_ratios.cumsum(1), np.log(_LARGEST_WEIGHT)))
-
-    logged, wanted = _placements(logging, 1.0, slates, k), _placements(target, temperature, slates, k)
-    logged_here, wanted_here = logged.diagonal(0, 1, 2), wanted.diagonal(0, 1, 2)
-    require(~shown | (logged_here > _LEAST_CHANCE), "slates", slates, impossible)
-    ones = np.ones((requests, 1))
-    terms = {
-        "slate": Importance(prefixes[:, -1:], (rewards * slots).sum(1, keepdims=True), ones, ones),
-        "prefix": Importance(prefixes * slots, rewards, slots, slots),
-        "item_rank": Importance(_ratio(wanted_here, logged_here, filled), rewards, slots, slots),
+def _ratios(
+    slates: Positions, steps: Floats, logged: Floats, wanted: Floats, filled: Any, seen: Floats | None
+) -> dict[str, Floats]:
+    """Each estimator's weights for some slates, from their steps' log-ratios and their items' placements."""
+    prefixes = np.exp(np.minimum(np.where(filled, steps, 0.0).cumsum(1), np.log(_LARGEST_WEIGHT)))
+    weights = {
+        "slate": prefixes[:, -1:],
+        "prefix": prefixes * filled,
+        "item_rank": _ratio(wanted.diagonal(0, 1, 2), logged.diagonal(0, 1, 2), filled),
     }
-    if rank_weights is not None:
-        seen = shown * rank_weights[:k]
-        require((rewards == 0) | (seen > 0), "rewards", rewards, "rank_weights say that nobody looks at that rank")
+    if seen is not None:
         logged_exposure, wanted_exposure = (np.einsum("mir,mr->mi", chances, seen) for chances in (logged, wanted))
-        terms["exposure"] = Importance(_ratio(wanted_exposure, logged_exposure, seen > 0), rewards, seen, seen * slots)
+        weights["exposure"] = _ratio(wanted_exposure, logged_exposure, (seen > 0) & (slates >= 0))
+    return weights
 
-    unreachable, missed = (logging == -np.inf) & (target > -np.inf), 0.0
-    affected = unreachable.any(1)
+
+def importances(
+    slates: Positions,
+    rewards: Floats,
+    logging: Floats,
+    target: Floats,
+    temperature: float,
+    rank_weights: Floats | None,
+    first_request: int,
+) -> dict[str, Importance]:
+    """Each estimator's terms. The target fills as many slots as the logged slate has, or as many as it has items."""
+    (requests, k), shown = slates.shape, slates >= 0
+    rows = np.arange(requests)
+    filled = shown & (np.arange(k) < np.count_nonzero(target > -np.inf, axis=1)[:, None])
+    if (empty := np.flatnonzero(shown[:, 0] & ~filled[:, 0])).size:
+        raise BadEntry("target_logits", (empty[0],), "has nothing to show; score at least one candidate")
+    seen = None if rank_weights is None else shown * rank_weights[:k]
+    if seen is not None:
+        require((rewards == 0) | (seen > 0), "rewards", rewards, "rank_weights say that nobody looks at that rank")
+
+    # The log cannot tell of large weights that it happened to miss. Slates drawn from the target can.
+    noise = shard_streams(0, 2**32 - 1, first_request % 2**31)._replace(row_stride=1)
+    rehearsed = np.where(filled, draw(Distribution(None, target, temperature), k, noise, padded=True), -1)
+    both = np.concatenate((slates, rehearsed), 1)
+    logged, wanted = _placements(logging, 1.0, both, k), _placements(target, temperature, both, k)
+    logged_steps, rehearsed_steps = (step_log_probs(logging, 1.0, rows, some) for some in (slates, rehearsed))
+    possible = (logged_steps > np.log(_LEAST_CHANCE)) & (~shown | (logged.diagonal(0, 1, 2) > _LEAST_CHANCE))
+    impossible = "logging_logits give that item no chance there; log the logits that the slate was drawn from"
+    require(possible, "slates", slates, impossible)
+    met, foreseen = (
+        _ratios(
+            some,
+            step_log_probs(target, temperature, rows, some) - steps,
+            logged[:, part],
+            wanted[:, part],
+            filled,
+            seen,
+        )
+        for some, steps, part in ((slates, logged_steps, slice(k)), (rehearsed, rehearsed_steps, slice(k, None)))
+    )
+
+    ones, slots = np.ones((requests, 1)), filled.astype(float)
+    parts = {
+        "slate": ((rewards * slots).sum(1, keepdims=True), ones, ones),
+        "prefix": (rewards, slots, slots),
+        "item_rank": (rewards, slots, slots),
+        **({} if seen is None else {"exposure": (rewards, seen, seen * slots)}),
+    }
+    return {name: Importance(met[name], *rest, foreseen[name]) for name, rest in parts.items()}
+
+
+def unsupported_share(slates: Positions, logging: Floats, target: Floats, temperature: float) -> float:
+    """The sum over requests of the share of the target's slots that go to items which the logger could never show."""
+    least_shown = np.take_along_axis(logging, slates, 1).min(1, where=slates >= 0, initial=np.inf, keepdims=True)
+    unreachable = (logging < least_shown - _HOPELESS) & (target > -np.inf)
+    lengths, affected, total = (slates >= 0).sum(1), unreachable.any(1), 0.0
     for length in np.unique(lengths[affected & (lengths > 0)]).tolist():
         some = affected & (lengths == length)
         items = np.where(unreachable[some], np.arange(target.shape[1]), -1)
         included = np.zeros(items.shape)
         add_placements(target[some], temperature, length, items, included, np.ones(length))
-        missed += float((included.sum(1) / slots[some].sum(1)).sum())
-    return terms, missed
+        total += float((included.sum(1) / np.minimum(length, (target[some] > -np.inf).sum(1))).sum())
+    return total

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gumbelmax.arguments.indices import BadEntry
+from gumbelmax.arguments.indices import BadEntry, require
 from gumbelmax.policy.evaluation import PolicyEvaluator
 from gumbelmax.streams.labels import contiguous
 from gumbelmax.tables.blocks import Block, Task
@@ -63,6 +63,10 @@ def _add_block(evaluator: PolicyEvaluator, block: Block, columns: Mapping[str, s
                 name: _matrix(column[start:stop], lengths[name][start:stop], name, is_json)
                 for name, column in lists.items()
             }
+            if "target_slates" in arguments:  # padding would let them reach past a short list
+                slates = arguments["target_slates"]
+                listed = slates < lengths["logging_logits"][start:stop, None]
+                require(listed, "target_slates", slates, "this request has no such candidate")
             if "users" in columns:
                 arguments["users"] = block.columns[columns["users"]][start:stop]
             evaluator.update(**arguments)

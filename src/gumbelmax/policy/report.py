@@ -21,7 +21,7 @@ ASSUMPTIONS = {
 }
 
 # Below these, simulated intervals cover clearly less often than they claim.
-_ENOUGH_SAMPLES, _ENOUGH_UNITS, _ENOUGH_REWARDS = 100, 30, 30
+_ENOUGH_SAMPLES, _ENOUGH_UNITS, _ENOUGH_REWARDS = 100, 30, 20
 _SURPRISE = 3.5  # standard errors
 
 
@@ -181,17 +181,29 @@ def _effective_size(spread: Spread, requests: int) -> float:
     return float((sizes / np.maximum(counted, 1))[counted > 0].min(initial=1) * requests)
 
 
+def _effective_rewards(spread: Spread) -> float:
+    """The number of equally weighted rewards whose total is as skewed: rewards * E[w^2]^3 / E[w^3]^2.
+
+    Under the target, w and w^2 have those means. The heaviest weights are left out as long as missing all of them
+    would shift the estimate by only a fifth of its error.
+    """
+    counts = spread.octaves[0]
+    heavier = counts[::-1].cumsum()[::-1]
+    count, second, third = spread.octaves[:, heavier >= counts.sum() * 0.2 / math.sqrt(max(1, spread.rewarded))].sum(1)
+    return float(spread.rewarded * min(1, second**3 / (count * third**2))) if third else 0.0
+
+
 def _doubts(
-    spread: Spread, size: float, mean: float, mean_error: float, units: int, unsupported: float
+    spread: Spread, size: float, mean: float, mean_error: float, units: float, unsupported: float
 ) -> Iterator[str]:
     if unsupported > 1e-6:
         yield "the target shows items that the logger never could, and the log says nothing of what they would earn"
     if units < _ENOUGH_UNITS:
-        yield f"only {units} independent requests or users are too few for an interval"
+        yield f"in effect there are {units:.0f} independent requests or users, too few for an interval"
     elif size < _ENOUGH_SAMPLES:
         yield f"the effective sample size is below {_ENOUGH_SAMPLES}, so the interval cannot be trusted"
-    elif spread.rewarded < _ENOUGH_REWARDS:
-        yield f"fewer than {_ENOUGH_REWARDS} requests have a reward that counts, so the interval cannot be trusted"
+    elif _effective_rewards(spread) < _ENOUGH_REWARDS:
+        yield "the log has too few rewards where the weights are large, so the interval cannot be trusted"
     if abs(mean - 1) > _SURPRISE * mean_error + 1e-6:
         yield (
             "the mean weight is far from 1: the log has missed slates that the target likes, or the logging logits are"
@@ -205,7 +217,8 @@ def make_report(sums: Sums, normalize: bool, cap: float | None, confidence: floa
     moments = sums.units.moments() if isinstance(sums.units, ByUser) else sums.units
     totals, requests = moments.totals, round(moments.totals[columns.REQUESTS])
     logged, logged_gradient = _per_request(totals, float(totals[columns.LOGGED]), np.eye(len(totals))[columns.LOGGED])
-    reach, estimates = float(stdtrit(max(1, moments.units - 1), (1 + confidence) / 2)), {}
+    units = requests**2 / float(np.square(moments.root[:, columns.REQUESTS]).sum())  # fewer if some users dominate
+    reach, estimates = float(stdtrit(max(1, units - 1), (1 + confidence) / 2)), {}
 
     def with_errors(value: float, gradient: Floats) -> tuple[float, float, tuple[float, float]]:
         error = _standard_error(moments, gradient)
@@ -216,11 +229,13 @@ def make_report(sums: Sums, normalize: bool, cap: float | None, confidence: floa
         size = _effective_size(spread, requests)
         estimates[name] = Estimate(
             *with_errors(value, gradient),
-            *with_errors(value - logged, gradient - logged_gradient),
+            *with_errors(
+                0.0 if math.isclose(value, logged, rel_tol=1e-12) else value - logged, gradient - logged_gradient
+            ),
             size,
             spread.largest,
             mean,
             ASSUMPTIONS[name],
-            tuple(_doubts(spread, size, mean, mean_error, moments.units, sums.missed / requests)),
+            tuple(_doubts(spread, size, mean, mean_error, units + 1e-6, sums.missed / requests)),
         )
     return PolicyReport(estimates, logged, requests, moments.units, sums.missed / requests, confidence, normalize, cap)

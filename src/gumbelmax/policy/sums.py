@@ -6,6 +6,7 @@ estimate is a smooth function of their sums, so its error needs only their secon
 """
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ ESTIMATORS = "slate", "exposure", "prefix", "item_rank"
 REQUESTS, LOGGED = 0, 1
 REWARD, WEIGHT, RAW_WEIGHT, EXPECTED = range(4)
 _SHARED, _FIELDS = 2, 4
+_OCTAVES, _QR_ROWS = 60, 2**14
 _BY_RANK = 2  # the last two estimators are normalised rank by rank; further ranks add columns on the right
 
 
@@ -68,15 +70,28 @@ class ByUser:
         return both.added_up() if sum(map(len, both.vectors[1:])) > len(both.vectors[0]) else both
 
     def added_up(self) -> "ByUser":
-        users, vectors = self.users[0].concatenate(self.users), _stacked(list(self.vectors))
+        users = self.users[0].concatenate(self.users)
         codes, count = users.codes()
         sizes, firsts = survey(codes, count)
-        present = sizes > 0
-        totals: Any = np.stack([np.bincount(codes, column, count)[present] for column in vectors.T], 1)
-        return ByUser((users.take(firsts[present]),), (totals,))
+        places, start = (np.cumsum(sizes > 0) - 1)[codes], 0
+        totals = np.zeros((np.count_nonzero(sizes), max(piece.shape[1] for piece in self.vectors)), order="F")
+        for piece in self.vectors:  # a column at a time, with no second copy of them all
+            for column, values in enumerate(piece.T):
+                np.add.at(totals[:, column], places[start : start + len(piece)], values)
+            start += len(piece)
+        return ByUser((users.take(firsts[sizes > 0]),), (totals,))
 
     def moments(self) -> Moments:
-        return Moments.of(self.added_up().vectors[0])
+        (vectors,) = (self if len(self.vectors) == 1 else self.added_up()).vectors
+        return reduce(
+            Moments.joined, (Moments.of(vectors[at : at + _QR_ROWS]) for at in range(0, len(vectors), _QR_ROWS))
+        )
+
+
+def _octaves(weights: Floats) -> Floats:
+    weights = np.minimum(weights, 2.0**_OCTAVES)
+    octave = np.clip(np.frexp(weights)[1], 0, _OCTAVES)
+    return np.stack([np.bincount(octave, weights**power, _OCTAVES + 1) for power in range(3)]).astype(float)
 
 
 class Spread(NamedTuple):
@@ -84,19 +99,22 @@ class Spread(NamedTuple):
 
     sums: Floats  # rows: the weights, their squares, how many were capped, and how many were expected
     largest: float
-    rewarded: int  # requests with a weighted reward
+    rewarded: int  # requests with a reward
+    octaves: Floats  # for each power of two: the count of rehearsed weights, their sum, and that of their squares
 
     def joined(self, other: "Spread") -> "Spread":
         width = max(self.sums.shape[1], other.sums.shape[1])
         sums = _widened(self.sums, width) + _widened(other.sums, width)
-        return Spread(sums, max(self.largest, other.largest), self.rewarded + other.rewarded)
+        return Spread(
+            sums, max(self.largest, other.largest), self.rewarded + other.rewarded, self.octaves + other.octaves
+        )
 
 
 @dataclass(frozen=True)
 class Sums:
     units: Any  # `Moments`, or `ByUser`
     spreads: dict[str, Spread]
-    missed: float  # see `importances`
+    missed: float  # see `unsupported_share`
 
     @classmethod
     def of(
@@ -106,14 +124,14 @@ class Sums:
         width = _SHARED + _FIELDS * (len(ESTIMATORS) + _BY_RANK * extra_ranks)
         vectors, spreads = np.zeros((len(rewards), width), order="F"), {}
         vectors[:, REQUESTS], vectors[:, LOGGED] = 1, rewards.sum(1)
-        for name, (raw, earned, units, expected) in terms.items():
+        for name, (raw, earned, units, expected, rehearsed) in terms.items():
             weights = np.minimum(raw, cap)
             gains = weights * earned
             for field, parts in enumerate((gains, weights * units, raw * units, expected)):
                 target = vectors[:, columns_of(name, field, width)]
                 target[:] = parts if target.shape == parts.shape else parts.sum(1, keepdims=True)
             sums = np.stack((weights.sum(0), np.square(weights).sum(0), (raw > cap).sum(0), (expected > 0).sum(0)))
-            spreads[name] = Spread(sums, float(raw.max()), int(gains.any(1).sum()))
+            spreads[name] = Spread(sums, float(raw.max()), int(earned.any(1).sum()), _octaves(rehearsed[rehearsed > 0]))
         return cls(Moments.of(vectors) if users is None else ByUser((users,), (vectors,)).added_up(), spreads, missed)
 
     def joined(self, other: "Sums") -> "Sums":

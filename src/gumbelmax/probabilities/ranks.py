@@ -45,6 +45,8 @@ def inclusion_probabilities(
     ranks = _ranks(batch, k, allow_short)
     if ranks <= _LARGE_K or not batch.law.temperature:
         chances = _placements(batch, k, ranks, None, np.ones(ranks), allow_short)
+        if len(whole := np.flatnonzero((chances > 0).sum(1) <= k)):  # nothing can be left out
+            chances[whole] = chances[whole] > 0
     else:
         chances = _large_inclusions(batch, k, allow_short)
     return batch.per_draw(np.minimum(chances, 1.0, out=chances))

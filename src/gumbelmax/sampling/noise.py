@@ -1,14 +1,18 @@
-"""The race's noise, made visible."""
+"""The race's noise made visible, and noise for other uses."""
 
 import math
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import device_of, to_caller
+from gumbelmax.arguments.containers import device_of, to_caller, to_numpy
+from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.clocks import fill_noise
+from gumbelmax.kernels.philox import Streams, Tag, draw_bits
+from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -41,3 +45,45 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
         threads = threads_for(rows * (100 + 2 * size))
         run_all(work, cut(rows, size, threads), threads)
     return to_caller(noise.reshape(shape), device)
+
+
+def random_bits(streams: Streams, tag: Tag, rows: Positions, indices: Positions) -> NDArray[np.uint64]:
+    """Two rows of 64-bit numbers, with a column for each index of each row of a batch."""
+    bits = np.empty((2, len(indices)), np.int64)
+    draw_bits(indices, rows, streams, tag, bits)
+    return bits.view(np.uint64)
+
+
+def gumbel_from(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
+    return -np.log(-np.log1p(((bits >> 12) + 0.5) * -(2.0**-52)))
+
+
+def held_below(upper: Any, keys: Any) -> Any:
+    """Gumbel keys as they would be, given that they lie below `upper`: their clocks start once its own has rung."""
+    return -np.logaddexp(-upper, -keys)
+
+
+def truncated_gumbel(location: ArrayLike, upper: ArrayLike, *, seed: Seed = None, step: Step = 0) -> Any:
+    """Draw Gumbel variables around `location`, conditioned on being at most `upper`.
+
+    The two broadcast together, and the last axis is that of the items. The float64 result is accurate however far
+    `upper` lies from `location`. An `upper` of +inf truncates nothing, and either at -inf gives -inf.
+
+    Examples
+    --------
+    >>> truncated_gumbel([0.0, 1000.0], -50.0, seed=0)
+    array([-50., -50.])
+    """
+    device = device_of(location) or device_of(upper)
+    given = {"location": to_numpy(location), "upper": to_numpy(upper)}
+    for name, values in given.items():
+        if values.dtype.kind not in "biuf":
+            raise TypeError(f"{name} has dtype {values.dtype}; it must be real numbers")
+        values = np.atleast_1d(values)
+        require(values <= np.inf if name == "upper" else values < np.inf, name, values, "it must be a number, or -inf")
+    locations, uppers = np.broadcast_arrays(*(values.astype(np.float64) for values in given.values()))
+    streams = as_streams(seed, step, locations.shape[:-1], device)
+    rows, items = np.divmod(np.arange(locations.size), max(1, math.prod(locations.shape[-1:])))
+    noise = gumbel_from(random_bits(streams, Tag.TRUNCATED, rows, items)[0]).reshape(locations.shape)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        return to_caller(np.asarray(held_below(uppers, locations + noise)), device)

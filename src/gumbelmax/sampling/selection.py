@@ -82,7 +82,7 @@ def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
     stride = max(_LEAST_STRIDE, k // _PILOT_DRAWS | 1)
     values = np.ascontiguousarray(batch.values.reshape(-1)[::stride], batch.dtype)
     expected = k / stride
-    pilot = batch.with_row(values)
+    pilot = batch.with_values(values[None])
     winners, status = by_screening(pilot, int(expected + 4 * math.sqrt(expected)), streams, 1)
     if status:
         return LOWEST_KEY

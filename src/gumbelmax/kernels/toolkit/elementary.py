@@ -107,3 +107,8 @@ def rough_log(x: Lanes) -> Lanes:
     else:
         bits, point, bias = (x.view(np.uint64) >> 32).astype(np.int32), 20, 1023
     return (bits - (bias << point)).astype(np.float32) * (math.log(2) / 2**point)
+
+
+def rough_exp(x: Lanes) -> Lanes:
+    """The inverse of `rough_log`, for float32 `x` in [-80, 0]: up to exp(ROUGH_LOG_UNDER) times too large."""
+    return ((x * (2**23 / math.log(2))).astype(np.int32) + (127 << 23)).view(np.float32)

@@ -1,0 +1,194 @@
+"""One token from each row after top-k, top-p and min-p, with no sort.
+
+Each filter keeps the tokens at or above some logit, so the answer is the first clock to ring above a cut. Top-k's and
+min-p's cuts follow from the block maxima. Top-p's is never found: the winner is kept if the tokens above it hold less
+than p of the mass, and otherwise the race is run again among those. That takes about 1 + log(1 / p) races.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gumbelmax.kernels.bounds import Blocks, as_blocks, block_scratch, bound_blocks, values_of
+from gumbelmax.kernels.clocks import BLOCK
+from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.kernels.leaders import Row
+from gumbelmax.kernels.philox import Streams, stream_of
+from gumbelmax.kernels.screened import claim_rows, winner_of
+from gumbelmax.kernels.toolkit.compiling import Address, FloatRows, Floats, Integers, ValueRows, helper, kernel
+from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_OVER, ROUGH_LOG_UNDER, exp, log, rough_exp
+from gumbelmax.kernels.toolkit.heaps import replace_least
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, lane_numbers, maximum, scratch, where
+from gumbelmax.kernels.toolkit.tracing import (
+    above,
+    address,
+    after,
+    each_lane,
+    larger,
+    largest,
+    load,
+    lowest_bit,
+    summed,
+    traced,
+)
+from gumbelmax.kernels.values import Law, widened
+
+TEMPERATURE, TOP_K, TOP_P, MIN_P, LEAST = range(5)  # the columns of a row's settings
+
+# A token's mass is its weight, with the heaviest as 2**40, rounded down: integers add up the same in any order.
+MASS_BITS = 40
+MAX_VOCABULARY = 2 ** (62 - MASS_BITS)
+_WEIGHTLESS = -28.0  # a log-weight with no mass
+_ROUGHNESS = math.exp(ROUGH_LOG_UNDER + 10 * ROUGH_LOG_OVER)
+
+
+class Masses(NamedTuple):
+    """Weighs the tokens from `least` up, and apart those above `pivot`."""
+
+    top: Any
+    coldness: Any
+    least: Any
+    pivot: Any
+
+
+@traced
+def _logits(block: Pointer, count: Lanes) -> Lanes:
+    return where(lane_numbers(width=BLOCK) < count, widened(block.load(BLOCK)).astype(np.float64), -np.inf)
+
+
+@traced
+def _logit_at(values: Pointer, item: Lanes) -> Lanes:
+    return widened((values + item).load()).astype(np.float64)
+
+
+@traced
+def _log(number: Lanes) -> Lanes:
+    return log(number)
+
+
+@traced
+def _just_above(number: Lanes) -> Lanes:
+    """The next float64 that is not subnormal, so that no CPU mode can mistake it for `number`."""
+    bits = number.view(np.int64)
+    following = where(bits < 0, bits - 1, bits + 1).view(np.float64)
+    return where(maximum(number, -number) < 2.0**-1021, 2.0**-1021, following)
+
+
+def _split(masses: Lanes, logits: Lanes, limits: Masses, sums: tuple[Lanes, Lanes]) -> tuple[Lanes, ...]:
+    parts = where(logits > limits.pivot, masses, 0), where(logits >= limits.least, masses, 0)
+    return tuple(s + part.reduce(Lanes.__add__, WIDTH).astype(s.dtype) for s, part in zip(sums, parts, strict=True))
+
+
+@traced
+def _add_exact(logits: Lanes, limits: Masses, sums: tuple[Lanes, Lanes]) -> tuple[Lanes, ...]:
+    masses = (exp((logits - limits.top) * limits.coldness) * 2.0**MASS_BITS).astype(np.int64)
+    return _split(masses, logits, limits, sums)
+
+
+@traced
+def _add_rough(logits: Lanes, limits: Masses, sums: tuple[Lanes, Lanes]) -> tuple[Lanes, ...]:
+    masses = rough_exp(maximum((logits - limits.top) * limits.coldness, -80.0).astype(np.float32))
+    return _split(masses, logits, limits, sums)
+
+
+@traced
+def _no_mass() -> tuple[Lanes, Lanes]:
+    return (constant([0] * WIDTH, np.int64),) * 2
+
+
+@helper
+def _in_nucleus(blocks: Blocks, maxima: Address, limits: Masses, top_p: float) -> bool:
+    """Whether the tokens above the pivot have less than `top_p` of the mass. Rough weights usually settle it."""
+    lightest = max(limits.least, limits.top + 2 * _WEIGHTLESS / limits.coldness)
+    rough = each_lane(0.0), each_lane(0.0)
+    for block in range((blocks.size + BLOCK - 1) // BLOCK):
+        if maxima[block] >= lightest:
+            rough = _add_rough(_logits(values_of(blocks, block), blocks.size - block * BLOCK), limits, rough)
+    higher, total = summed(rough[0]), summed(rough[1])
+    # The test is `higher * (1 - p) < (total - higher) * p`, with room for the rounding of masses and of these sums.
+    left, right, room = higher * (1 - top_p), (total - higher) * top_p, blocks.size * 2.0**-MASS_BITS + total * 1e-6
+    if left * _ROUGHNESS + room < right or right * _ROUGHNESS + room < left:
+        return left < right
+    exact = _no_mass()
+    for block in range((blocks.size + BLOCK - 1) // BLOCK):
+        if maxima[block] >= lightest:
+            exact = _add_exact(_logits(values_of(blocks, block), blocks.size - block * BLOCK), limits, exact)
+    return summed(exact[0]) < top_p * summed(exact[1])
+
+
+@traced
+def _spilled(logits: Lanes) -> Pointer:
+    space = scratch(np.float64, BLOCK)
+    space.store(logits)
+    return space
+
+
+@helper
+def _kth_largest(blocks: Blocks, maxima: Address, k: int, heap: Address) -> float:
+    """The k-th largest block maximum is a floor for it, so only the fewer than k blocks above that are read."""
+    count, least = (blocks.size + BLOCK - 1) // BLOCK, LOWEST_KEY
+    for at in range(k):
+        heap[at] = least
+    for block in range(count):
+        if maxima[block] > least:
+            least = replace_least(heap, k, maxima[block])
+    for at in range(k):
+        heap[at] = least
+    for block in range(count):
+        if maxima[block] > least:
+            logits = _logits(values_of(blocks, block), blocks.size - block * BLOCK)
+            flags, each = above(logits, least), _spilled(logits)
+            while flags:
+                logit, flags = each[lowest_bit(flags)], flags & (flags - 1)
+                if logit > least:
+                    least = replace_least(heap, k, logit)
+    return least
+
+
+@helper
+def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
+    """`frozen` is the row at temperature 0, where a block's bound is its maximum."""
+    temperature, top_k, top_p, least = settings[TEMPERATURE], int(settings[TOP_K]), settings[TOP_P], settings[LEAST]
+    blocks, count = as_blocks(frozen, size, block_scratch(frozen.values)), (size + BLOCK - 1) // BLOCK
+    top, cut = -np.inf, least
+    if temperature > 0 and (top_k or top_p < 1 or settings[MIN_P] > 0):
+        if not bound_blocks(blocks, 0, count, space):
+            return -1
+        tops = each_lane(top)
+        for at in range(0, count, WIDTH):
+            tops = larger(tops, load(space, at))
+        top = largest(tops)
+        if top_k:
+            cut = least = _kth_largest(blocks, space, top_k, after(space, count + BLOCK))
+        if settings[MIN_P] > 0:
+            cut = max(cut, top + temperature * _log(settings[MIN_P]))
+    while True:
+        winner = winner_of(Row(frozen.values, 0, Law(True, temperature), frozen.stream, cut), size)
+        if winner < 0 or top_p == 1 or temperature == 0:
+            return winner
+        logit = _logit_at(frozen.values, winner)
+        if logit == top or _in_nucleus(blocks, space, Masses(top, 1 / temperature, least, logit), top_p):
+            return winner
+        cut = min(top, _just_above(logit))
+
+
+def workspace(size: int, largest_k: int) -> Floats:
+    return np.empty(size // BLOCK + 2 * BLOCK + largest_k)
+
+
+@kernel
+def draw_tokens(
+    logits: ValueRows, settings: FloatRows, streams: Streams, space: Floats, next_row: Integers, out: Integers
+) -> bool:
+    """Draw for the rows from `next_row[0]`, which threads may share. Return False if one is bad or empty."""
+    rows, size = logits.shape
+    while True:
+        start, stop = claim_rows(address(next_row), rows, size)
+        if start >= stop:
+            return True
+        for index in range(start, stop):
+            frozen = Row(address(logits, index), 0, Law(True, 0.0), stream_of(streams, index), LOWEST_KEY)
+            out[index] = _token(frozen, size, address(settings, index if len(settings) > 1 else 0), address(space))
+            if out[index] < 0:
+                return False

@@ -1,0 +1,1 @@
+"""The race where the items cannot be listed."""
