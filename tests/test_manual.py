@@ -35,3 +35,9 @@ def test_commands_print_what_the_page_shows(page, folder):
             text=True,
         )
         assert (done.stdout, done.returncode) == (shown, int(shown.startswith("Error"))), command
+
+
+def test_the_entropy_example_shows_the_gain_at_a_low_temperature():
+    arguments = [sys.executable, ROOT / "examples/entropy.py", "--repeats", "4", "--temperatures", "0.1"]
+    plain, distinct = subprocess.check_output(arguments, text=True).splitlines()[-1].split("|")[3:5]
+    assert float(distinct) < float(plain)

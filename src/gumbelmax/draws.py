@@ -122,10 +122,6 @@ class Total(NamedTuple):
     def take(self, rows: Any) -> "Total":
         return Total(self.top[rows], self.relative[rows])
 
-    def log_shares(self, logits: Floats, rows: Any, temperature: float) -> Floats:
-        """The log-probabilities of items with these logits, in these rows."""
-        return np.minimum((logits - self.top[rows]) / temperature - np.log(self.relative[rows]), 0)
-
     @classmethod
     def combined(cls, totals: Sequence[Self], temperature: float) -> Self:
         if len(totals) == 1 or not temperature:
@@ -160,7 +156,7 @@ def summarise(keys: Floats, total: Total, law: Law) -> Summary:
     with np.errstate(all="ignore"):
         if temperature:
             shown = np.where(keys[0] > -np.inf, (keys[0] / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
-            log_probs = total.log_shares(logits, np.s_[:, None], temperature)
+            log_probs = np.minimum((logits - total.top[:, None]) / temperature - np.log(total.relative)[:, None], 0)
         else:  # kernels rank weights themselves here, not their logarithms
             shown = keys[0] if law.is_logits else np.log(np.maximum(keys[0], 0))
             log_probs = np.full_like(logits, -np.inf)

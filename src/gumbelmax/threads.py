@@ -7,7 +7,8 @@ refuses work once the main thread has ended, so the pool is a queue and daemon t
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from queue import SimpleQueue
 from threading import Event, Thread
 from typing import Any, Generic, TypeVar
@@ -17,6 +18,9 @@ Result = TypeVar("Result")
 
 THREADS_VARIABLE = "GUMBELMAX_NUM_THREADS"
 _MAX_THREADS = 256
+
+# In nanoseconds. Waking a thread takes some tens of microseconds.
+_least_share = ContextVar("least_share", default=75_000)
 
 
 class _Pool:
@@ -57,9 +61,19 @@ def thread_count() -> int:
 
 
 def threads_for(nanoseconds: float) -> int:
-    """The threads worth waking for a job of about this length. Waking one takes some tens of microseconds."""
-    worthwhile = int(nanoseconds / 75_000)
+    """The threads worth waking for a job of about this length."""
+    worthwhile = int(nanoseconds / _least_share.get())
     return 1 if worthwhile < 2 else min(worthwhile, thread_count())
+
+
+@contextmanager
+def beside_busy_threads() -> Iterator[None]:
+    """Between a model's steps torch's threads spin on the other cores, and a helper slows any job under 4 ms."""
+    token = _least_share.set(2_000_000)
+    try:
+        yield
+    finally:
+        _least_share.reset(token)
 
 
 def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int) -> list[Result]:

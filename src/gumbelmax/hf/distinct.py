@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import MaxLengthCriteria, MaxTimeCriteria, StoppingCriteriaList
+from transformers import MaxLengthCriteria, MaxTimeCriteria
 
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
@@ -85,8 +85,8 @@ class _Slots:
 
 
 def _search(beam: Beam, decoder: Decoder, processors: Any, criteria: Any, temperature: float) -> None:
-    limits = StoppingCriteriaList(c for c in criteria if isinstance(c, MaxLengthCriteria | MaxTimeCriteria))
-    endings = StoppingCriteriaList(c for c in criteria if c not in limits)
+    timers = [criterion for criterion in criteria if isinstance(criterion, MaxTimeCriteria)]
+    endings = [criterion for criterion in criteria if not isinstance(criterion, MaxLengthCriteria | MaxTimeCriteria)]
     slots, device = _Slots(decoder.ids, beam.k, decoder.config.pad_token_id or 0), decoder.ids.device
     decoder.select(torch.arange(0, len(decoder.ids), beam.k, device=device))  # each prompt is read once
     while True:
@@ -97,14 +97,21 @@ def _search(beam: Beam, decoder: Decoder, processors: Any, criteria: Any, temper
         parents, tokens = beam.advance(logits, temperature)
         if not len(parents):
             return
-        ids = torch.cat(
-            (decoder.ids[torch.as_tensor(parents, device=device)], torch.as_tensor(tokens[:, None], device=device)), 1
-        )
+        unmoved = np.array_equal(parents, np.arange(len(decoder.ids)))  # the usual case after the first few steps
+        earlier = decoder.ids if unmoved else decoder.ids[torch.as_tensor(parents, device=device)]
+        ids = torch.cat((earlier, torch.from_numpy(tokens[:, None]).to(device)), 1)
         slots.fill(ids, beam.searches)
-        ended = slots.gathered(endings(slots.ids, None)).numpy(force=True)
+        ended = np.zeros(len(ids), np.bool_)
+        for ending in endings:
+            ended |= slots.gathered(ending(slots.ids, None)).numpy(force=True)
         beam.close(ended)
-        if ended.all() or limits(ids, None).any():
+        if (
+            not len(beam.searches)
+            or ids.shape[1] >= criteria.max_length
+            or any(timer(ids, None)[0] for timer in timers)
+        ):
             return
-        if not np.array_equal(parents := parents[~ended], np.arange(len(decoder.ids))):
-            decoder.select(torch.as_tensor(parents, device=device))
-        decoder.ids = ids[torch.as_tensor(~ended, device=device)] if ended.any() else ids
+        if not unmoved or ended.any():
+            decoder.select(torch.as_tensor(parents[~ended], device=device))
+            ids = ids[torch.as_tensor(~ended, device=device)]
+        decoder.ids = ids

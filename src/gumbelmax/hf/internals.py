@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from transformers import Cache, StoppingCriteriaList, StopStringCriteria
 from transformers.utils import ModelOutput
 
 from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.threads import beside_busy_threads
 
 _OTHER_METHODS = "assistant_model", "prompt_lookup_num_tokens", "custom_generate", "penalty_alpha", "dola_layers"
 
@@ -18,14 +20,12 @@ def as_inputs(model: Any, inputs: Any) -> tuple[dict[str, Any], int]:
     for name, value in given.items():
         if not torch.is_tensor(value):
             try:
-                given[name] = torch.atleast_2d(torch.tensor(to_numpy(value)))
+                given[name] = torch.tensor(np.atleast_2d(to_numpy(value)))
             except (TypeError, ValueError):
                 raise TypeError("inputs must be a tokenizer's output, with padding=True for several prompts") from None
     first = next(iter(given.values()))
     if first.ndim < 2 or not first.numel():
-        raise ValueError(
-            f"inputs has shape {tuple(first.shape)}; it must be [prompts, tokens], with at least one of each"
-        )
+        raise ValueError(f"inputs has shape {tuple(first.shape)}; it must be [prompts, tokens], and not empty")
     mask = given.get("attention_mask")
     if not model.config.is_encoder_decoder and mask is not None and not mask[:, -1].all():
         raise ValueError(
@@ -67,7 +67,8 @@ def run_with(loop: Callable[..., Any], model: Any, inputs: dict[str, Any], optio
     ) -> Any:
         return loop(model, input_ids, logits_processor, stopping_criteria, generation_config, model_kwargs)
 
-    return model.generate(**inputs, **options, custom_generate=decode)
+    with beside_busy_threads():
+        return model.generate(**inputs, **options, custom_generate=decode)
 
 
 def decode_greedily(model: Any, input_ids: Any, processors: Any, criteria: Any, config: Any, **arguments: Any) -> Any:

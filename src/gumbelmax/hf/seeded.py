@@ -16,8 +16,8 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import as_inputs, decode_greedily, run_with
 from gumbelmax.kernels.philox import Streams, Tag
-from gumbelmax.sampling.noise import random_bits
 from gumbelmax.sampling.tokens import as_settings, draw_tokens
+from gumbelmax.search.tree import roots
 
 # The warpers that `sample_tokens` can stand in for, last first, with the attribute that holds each one's setting.
 _WARPERS = {
@@ -73,7 +73,7 @@ class _Picker:
         self.leading, self.warpers = LogitsProcessorList(leading), LogitsProcessorList(processors[len(leading) :])
         self.settings |= overrides
         # The noise's step is taken by the position, so the caller's step picks another seed.
-        staged = random_bits(streams, Tag.STAGE, np.arange(prompts), np.zeros(prompts, np.int64))[0]
+        staged = roots(streams, prompts, Tag.STAGE).seeds
         self.seeds = np.where(streams.steps == 0, streams.seeds, staged)
         self.row_stride, self.position, self.record = streams.row_stride, 0, record
         self.scores: list[torch.Tensor] = []

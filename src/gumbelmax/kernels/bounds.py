@@ -105,8 +105,12 @@ def _bound_group(row: Row, first: Lanes, count: Lanes, highest: Pointer, out: Po
     """Bound WIDTH blocks, of which `count` exist. Return their largest ordinals."""
     present = lane_numbers() < count
     maxima = where(present, reduce_each([(highest + at * WIDTH).load(WIDTH) for at in range(WIDTH)], maximum), 0)
-    bell = early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + lane_numbers())
-    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bell.first, row), -np.inf))
+    bells = branch(
+        row.law.temperature > 0,
+        lambda: early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + lane_numbers()).first,
+        lambda: constant([1.0] * WIDTH, np.float32),
+    )
+    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bells, row), -np.inf))
     return maxima
 
 

@@ -93,12 +93,17 @@ def noise_at(stream: Stream, position: Lanes) -> Lanes:
     return noise_from(bell_of(stream, position >> BLOCK_BITS), position, word)
 
 
+def noise_from_bits(bits: Lanes) -> Lanes:
+    """The noise of a clock that belongs to no block, from 64 random bits."""
+    return -log(_exponential(bits >> 12, 52))
+
+
 @traced
 def noise_of_ids(stream: Stream, hashes: Lanes) -> Lanes:
     """An item known by its id has a clock of its own, wherever it stands. The hash takes the place of the row."""
     hashes = hashes.view(np.uint64)
     w0, w1, _, _ = random_words(Stream(stream.seed, hashes >> 32, stream.step), Tag.ID, hashes & LOW_WORD)
-    return -log(_exponential(joined(w0, w1) >> 12, 52))
+    return noise_from_bits(joined(w0, w1))
 
 
 @traced

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gumbelmax.kernels.toolkit.compiling import IntegerRows, Integers, Word, Words, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, broadcast, stack, where
-from gumbelmax.kernels.toolkit.tracing import address, load_part, store_part, traced
+from gumbelmax.kernels.toolkit.compiling import Word, Words
+from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer, branch, broadcast, stack, where
+from gumbelmax.kernels.toolkit.tracing import traced
 
 MULTIPLIERS = 0xD2511F53, 0xCD9E8D57
 KEY_INCREMENTS = 0x9E3779B9, 0xBB67AE85
@@ -86,20 +86,3 @@ def stream_of(streams: Any, rows: Lanes) -> Stream:
     """The stream of one row of a batch, or of a row in each lane."""
     seed, step = (_per_row(array.start, array.size, rows) for array in (streams.seeds, streams.steps))
     return Stream(seed, streams.first_row + rows.view(np.uint64) * streams.row_stride, step)
-
-
-@traced
-def _two_numbers(stream: Stream, tag: Lanes, indices: Lanes) -> tuple[Lanes, Lanes]:
-    w0, w1, w2, w3 = random_words(stream, tag, indices)
-    return joined(w0, w1).view(np.int64), joined(w2, w3).view(np.int64)
-
-
-@kernel
-def draw_bits(indices: Integers, rows: Integers, streams: Streams, tag: Word, out: IntegerRows) -> None:
-    """Write two 64-bit numbers for each index of each row, in the two rows of `out`."""
-    for at in range(0, len(indices), WIDTH):
-        count = len(indices) - at
-        stream = stream_of(streams, load_part(address(rows, at), count))
-        first, second = _two_numbers(stream, tag, load_part(address(indices, at), count))
-        store_part(address(out, 0, at), count, first)
-        store_part(address(out, 1, at), count, second)

@@ -13,7 +13,7 @@ import numpy as np
 from gumbelmax.kernels.bounds import Blocks, as_blocks, block_scratch, bound_blocks, values_of
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.keys import LOWEST_KEY
-from gumbelmax.kernels.leaders import Row
+from gumbelmax.kernels.leaders import Row, leaders_space, offer, place_of
 from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.screened import claim_rows, winner_of
 from gumbelmax.kernels.toolkit.compiling import Address, FloatRows, Floats, Integers, ValueRows, helper, kernel
@@ -39,6 +39,7 @@ TEMPERATURE, TOP_K, TOP_P, MIN_P, LEAST = range(5)  # the columns of a row's set
 # A token's mass is its weight, with the heaviest as 2**40, rounded down: integers add up the same in any order.
 MASS_BITS = 40
 MAX_VOCABULARY = 2 ** (62 - MASS_BITS)
+_FEW = 256  # tokens that are cheaper to race one by one than to screen
 _WEIGHTLESS = -28.0  # a log-weight with no mass
 _ROUGHNESS = math.exp(ROUGH_LOG_UNDER + 10 * ROUGH_LOG_OVER)
 
@@ -118,32 +119,57 @@ def _in_nucleus(blocks: Blocks, maxima: Address, limits: Masses, top_p: float) -
 
 
 @traced
-def _spilled(logits: Lanes) -> Pointer:
-    space = scratch(np.float64, BLOCK)
-    space.store(logits)
-    return space
+def _reaching(blocks: Blocks, block: Lanes, least: Lanes) -> Lanes:
+    return (_logits(values_of(blocks, block), blocks.size - block * BLOCK) >= least).bitmask()
 
 
 @helper
 def _kth_largest(blocks: Blocks, maxima: Address, k: int, heap: Address) -> float:
     """The k-th largest block maximum is a floor for it, so only the fewer than k blocks above that are read."""
     count, least = (blocks.size + BLOCK - 1) // BLOCK, LOWEST_KEY
-    for at in range(k):
-        heap[at] = least
-    for block in range(count):
-        if maxima[block] > least:
-            least = replace_least(heap, k, maxima[block])
-    for at in range(k):
-        heap[at] = least
-    for block in range(count):
-        if maxima[block] > least:
-            logits = _logits(values_of(blocks, block), blocks.size - block * BLOCK)
-            flags, each = above(logits, least), _spilled(logits)
-            while flags:
-                logit, flags = each[lowest_bit(flags)], flags & (flags - 1)
-                if logit > least:
-                    least = replace_least(heap, k, logit)
+    for reading in range(2):
+        for at in range(k):
+            heap[at] = least
+        for start in range(0, count, WIDTH):
+            higher = above(load(maxima, start), least)
+            while higher:
+                block, higher = start + lowest_bit(higher), higher & (higher - 1)
+                flags = _reaching(blocks, block, least) if reading else 1
+                while flags:
+                    logit = (
+                        _logit_at(blocks.row.values, block * BLOCK + lowest_bit(flags)) if reading else maxima[block]
+                    )
+                    flags &= flags - 1
+                    if logit > least:
+                        least = replace_least(heap, k, logit)
     return least
+
+
+@traced
+def _few_scratch() -> tuple[Pointer, Pointer]:
+    return scratch(np.int64, _FEW + BLOCK + WIDTH), scratch(np.float64, leaders_space(1))
+
+
+@traced
+def _blocks_reaching(maxima: Pointer, least: Lanes) -> Lanes:
+    return (maxima.load(WIDTH) >= least).bitmask()
+
+
+@helper
+def _winner_of_few(blocks: Blocks, maxima: Address, row: Row) -> int:
+    """Race the tokens from `row.least` up without reading the rest again; -1 if there are none or too many."""
+    places, leaders = _few_scratch()
+    count = 0
+    for start in range(0, (blocks.size + BLOCK - 1) // BLOCK, WIDTH):
+        reached = _blocks_reaching(after(maxima, start), row.least)
+        while reached:
+            block, reached = start + lowest_bit(reached), reached & (reached - 1)
+            flags = _reaching(blocks, block, row.least)
+            while flags:
+                places[count], count, flags = block * BLOCK + lowest_bit(flags), count + 1, flags & (flags - 1)
+            if count > _FEW:
+                return -1
+    return place_of(leaders, 0) if offer(row, places, count, leaders, 0, 1) else -1
 
 
 @helper
@@ -164,7 +190,10 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
         if settings[MIN_P] > 0:
             cut = max(cut, top + temperature * _log(settings[MIN_P]))
     while True:
-        winner = winner_of(Row(frozen.values, 0, Law(True, temperature), frozen.stream, cut), size)
+        row = Row(frozen.values, 0, Law(True, temperature), frozen.stream, cut)
+        winner = _winner_of_few(blocks, space, row) if top > -np.inf and cut > LOWEST_KEY else -1
+        if winner < 0:
+            winner = winner_of(row, size)
         if winner < 0 or top_p == 1 or temperature == 0:
             return winner
         logit = _logit_at(frozen.values, winner)

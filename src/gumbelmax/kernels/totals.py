@@ -8,7 +8,7 @@ from gumbelmax.kernels.clocks import BLOCK, GROUP, group_scratch
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.toolkit.compiling import FloatRows, ValueRows, kernel
 from gumbelmax.kernels.toolkit.elementary import exp
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, lane_numbers, where
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, lane_numbers, maximum, where
 from gumbelmax.kernels.toolkit.tracing import (
     added,
     address,
@@ -42,6 +42,13 @@ def block_weights(logits: Pointer, top: Lanes, law: Law) -> Lanes:
 
 
 @traced
+def _store_block(values: Pointer, law: Law, out: Pointer) -> Lanes:
+    logits = logits_of(values.load(BLOCK), law)
+    out.store(logits)
+    return logits.reduce(maximum, WIDTH)
+
+
+@traced
 def _present_weights(values: Lanes, count: Lanes) -> Lanes:
     return where(lane_numbers() < count, widened(values).astype(np.float64), 0.0)
 
@@ -61,7 +68,10 @@ def total_weights(values: ValueRows, law: Law, out: FloatRows) -> None:
         top, total = LOWEST_KEY, 0.0
         for start in range(0, size, GROUP):
             count, tops, sums = min(GROUP, size - start), each_lane(top), each_lane(0.0)
-            for at in range(0, count, WIDTH):
+            whole = count - count % BLOCK
+            for at in range(0, whole, BLOCK):
+                tops = larger(tops, _store_block(address(values, row, start + at), law, after(logits, at)))
+            for at in range(whole, count, WIDTH):
                 some = present_logits(load_part(address(values, row, start + at), count - at), count - at, law)
                 store(logits, at, some)
                 tops = larger(tops, some)

@@ -4,15 +4,14 @@ import math
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.containers import device_of, to_caller, to_numpy
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.clocks import fill_noise
-from gumbelmax.kernels.philox import Streams, Tag, draw_bits
-from gumbelmax.sampling.ordering import Positions
+from gumbelmax.kernels.truncation import fill_truncated
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -47,22 +46,6 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
     return to_caller(noise.reshape(shape), device)
 
 
-def random_bits(streams: Streams, tag: Tag, rows: Positions, indices: Positions) -> NDArray[np.uint64]:
-    """Two rows of 64-bit numbers, with a column for each index of each row of a batch."""
-    bits = np.empty((2, len(indices)), np.int64)
-    draw_bits(indices, rows, streams, tag, bits)
-    return bits.view(np.uint64)
-
-
-def gumbel_from(bits: NDArray[np.uint64]) -> NDArray[np.float64]:
-    return -np.log(-np.log1p(((bits >> 12) + 0.5) * -(2.0**-52)))
-
-
-def held_below(upper: Any, keys: Any) -> Any:
-    """Gumbel keys as they would be, given that they lie below `upper`: their clocks start once its own has rung."""
-    return -np.logaddexp(-upper, -keys)
-
-
 def truncated_gumbel(location: ArrayLike, upper: ArrayLike, *, seed: Seed = None, step: Step = 0) -> Any:
     """Draw Gumbel variables around `location`, conditioned on being at most `upper`.
 
@@ -83,7 +66,9 @@ def truncated_gumbel(location: ArrayLike, upper: ArrayLike, *, seed: Seed = None
         require(values <= np.inf if name == "upper" else values < np.inf, name, values, "it must be a number, or -inf")
     locations, uppers = np.broadcast_arrays(*(values.astype(np.float64) for values in given.values()))
     streams = as_streams(seed, step, locations.shape[:-1], device)
-    rows, items = np.divmod(np.arange(locations.size), max(1, math.prod(locations.shape[-1:])))
-    noise = gumbel_from(random_bits(streams, Tag.TRUNCATED, rows, items)[0]).reshape(locations.shape)
-    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-        return to_caller(np.asarray(held_below(uppers, locations + noise)), device)
+    shape = math.prod(locations.shape[:-1]), math.prod(locations.shape[-1:])
+    keys = np.empty(shape)
+    fill_truncated(
+        np.ascontiguousarray(locations).reshape(shape), np.ascontiguousarray(uppers).reshape(shape), streams, keys
+    )
+    return to_caller(keys.reshape(locations.shape), device)

@@ -68,14 +68,13 @@ class Beam:
                 count,
             )
             others = children.take(~np.isin(children.parents, asked))
-            children = Children(
-                *map(np.concatenate, zip(others, more._replace(parents=asked[more.parents]), strict=True))
-            )
+            pairs = zip(others, more._replace(parents=asked[more.parents]), strict=True)
+            children = Children._make(map(np.concatenate, pairs))
             children = children.take(np.argsort(children.parents, kind="stable"))
         np.maximum.at(self._thresholds, *losers)
         self._leaves = [leaf for leaf, won in zip(self._leaves, wins[len(children.keys) :], strict=True) if won]
         children = children.take(wins[: len(children.keys)])
-        self._nodes, self.searches = children.as_nodes(self._nodes), self.searches[children.parents]
+        self._nodes, self.searches = children.nodes, self.searches[children.parents]
         self.prefixes = np.concatenate((self.prefixes[children.parents], children.tokens[:, None]), 1)
         return children.parents, children.tokens
 
@@ -94,7 +93,7 @@ class Beam:
         """Stop extending some rows. The others move up."""
         if rows.any():
             fields = self.searches[rows], self._nodes.keys[rows], self._nodes.log_probs[rows], self.prefixes[rows]
-            for search, key, log_prob, tokens in zip(*(field.tolist() for field in fields), strict=True):
+            for search, key, log_prob, tokens in zip(*(column.tolist() for column in fields), strict=True):
                 self._leaves.append(_Leaf(search, key, log_prob, tuple(tokens), finished))
             self._keep(~rows)
 

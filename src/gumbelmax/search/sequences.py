@@ -143,7 +143,7 @@ def _best_first(
         may_have_more = len(children.tokens) == count < batch.size
         if earlier:  # by token and not by rank, in case the model's last bits have changed
             children = children.take(~np.isin(children.tokens, earlier))
-        return _Family(prefix, node, children.tokens.tolist(), children.as_nodes(node), earlier, may_have_more)
+        return _Family(prefix, node, children.tokens.tolist(), children.nodes, earlier, may_have_more)
 
     # Each family has one child waiting: the best of those that have not been drawn from.
     waiting: list[tuple[float, tuple[int, ...], int, _Family]] = []

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.draws import Floats, Total
 from gumbelmax.kernels.philox import Streams, Tag
+from gumbelmax.kernels.truncation import fill_children, fill_roots
 from gumbelmax.sampling.indices import draw
-from gumbelmax.sampling.noise import gumbel_from, held_below, random_bits
-from gumbelmax.sampling.ordering import Positions, exact_keys
+from gumbelmax.sampling.ordering import Positions
 
 _STEP = np.zeros(1, np.uint64)
 
@@ -36,37 +36,34 @@ class Children(NamedTuple):
     tokens: Positions
     keys: Floats
     log_probs: Floats
+    seeds: NDArray[np.uint64]
 
     def take(self, indices: Any) -> "Children":
         return Children(*(field[indices] for field in self))
 
-    def as_nodes(self, parents: Nodes) -> Nodes:
-        seeds = random_bits(Streams(parents.seeds, 0, 0, _STEP), Tag.NODE, self.parents, self.tokens)[0]
-        return Nodes(self.keys, self.log_probs, seeds)
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(self.keys, self.log_probs, self.seeds)
 
 
-def roots(streams: Streams, count: int) -> Nodes:
+def roots(streams: Streams, count: int, tag: Tag = Tag.ROOT) -> Nodes:
     """A root's key is random too. Were it fixed, estimation weights would be biased."""
-    seeds, bits = random_bits(streams, Tag.ROOT, np.arange(count), np.zeros(count, np.int64))
-    return Nodes(gumbel_from(bits), np.zeros(count), seeds)
+    keys, seeds = np.empty(count), np.empty(count, np.int64)
+    fill_roots(keys, streams, tag, seeds)
+    return Nodes(keys, np.zeros(count), seeds.view(np.uint64))
 
 
 def best_children(nodes: Nodes, batch: Distribution, total: Total, count: int) -> Children:
     """Up to `count` children of each node, whose next-token logits are the rows of `batch`."""
-    streams, temperature = Streams(nodes.seeds, 0, 0, _STEP), batch.law.temperature
-    winners = draw(batch, min(count, batch.size) if temperature else 1, streams, padded=True)
-    if not winners.size or winners[:, 0].min() < 0:
+    count = min(count, batch.size) if batch.law.temperature else 1
+    tokens = draw(batch, count, Streams(nodes.seeds, 0, 0, _STEP), padded=True)
+    found = np.flatnonzero(tokens >= 0)
+    if not batch.size or (len(found) < tokens.size and tokens[:, 0].min() < 0):
         batch.refuse(1)
-    parents, ranks = np.divmod(np.flatnonzero(winners >= 0), winners.shape[1])
-    tokens = winners[parents, ranks]
-    if not temperature:
-        return Children(parents, tokens, nodes.keys, nodes.log_probs)
-    rounded, error, logits = exact_keys(batch.take(parents, tokens), batch.law, streams, parents, tokens)
-    firsts = np.arange(len(ranks)) - ranks
-    with np.errstate(all="ignore"):
-        log_probs = nodes.log_probs[parents] + total.log_shares(logits, parents, temperature)
-        free_keys = log_probs + (rounded - logits + error) / temperature
-        behind = (rounded - rounded[firsts] + (error - error[firsts])) / temperature
-        # The wait after the first child's clock, as a key. It is infinite for that child, which keeps its parent's.
-        keys = held_below(nodes.keys[parents], free_keys - np.log(-np.expm1(behind)))
-    return Children(parents, tokens, keys, log_probs)
+    (keys, log_probs), seeds = np.empty((2, *tokens.shape)), np.empty_like(tokens)
+    logits, parents = batch.tile(0, batch.rows, 0, batch.size), np.array((nodes.keys, nodes.log_probs, *total))
+    fill_children(logits, batch.law, tokens, parents, nodes.seeds, keys, log_probs, seeds)
+    if not batch.law.temperature:
+        keys, log_probs = nodes.keys, nodes.log_probs
+    fields: Any = (field.ravel()[found] for field in (tokens, keys, log_probs, seeds.view(np.uint64)))
+    return Children(found // count, *fields)
