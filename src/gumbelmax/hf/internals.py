@@ -29,13 +29,13 @@ def as_inputs(model: Any, inputs: Any) -> tuple[dict[str, Any], int]:
     mask = given.get("attention_mask")
     if not model.config.is_encoder_decoder and mask is not None and not mask[:, -1].all():
         raise ValueError(
-            "the prompts are padded on the right, and would go on after their padding; use padding_side='left'"
+            "the prompts are padded on the right, and would go on from their padding; use padding_side='left'"
         )
     return {name: value.to(model.device) for name, value in given.items()}, len(first)
 
 
 def setting(model: Any, options: Mapping[str, Any], name: str) -> Any:
-    """What the caller, or failing that the model's own configuration, asked for. Transformers' defaults do not count."""
+    """What the caller, or else the model's own configuration, asked for. Transformers' defaults do not count."""
     if name in options:
         return options[name]
     values = (getattr(config, name, None) for config in (options.get("generation_config"), model.generation_config))
