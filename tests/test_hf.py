@@ -146,10 +146,44 @@ def test_generate_gives_true_scores_and_streams(subject):
             self.append("end")
 
     streamer, options = Streamer(), {"return_dict_in_generate": True, "output_scores": True, "max_new_tokens": 3}
+    options["stopping_criteria"] = [lambda ids, scores: scores[-1].isfinite().sum(1) != 5]
     output = gm.hf.generate(subject.model, subject.inputs, seed=1, top_k=5, streamer=streamer, **options)
     assert [scores.isfinite().sum(1).tolist() for scores in output.scores] == [[5, 5]] * 3
     assert subject.model.compute_transition_scores(output.sequences, output.scores).isfinite().all()
     assert (len(streamer), streamer[-1]) == (5, "end")
+
+
+def test_options_count_in_a_configuration_too(subject):
+    greedy = subject.model.generate(**subject.inputs, max_new_tokens=4)
+    for options in ({"do_sample": False}, {"do_sample": True, "temperature": 0}):
+        config = transformers.GenerationConfig(max_new_tokens=4, **options)
+        assert torch.equal(gm.hf.generate(subject.model, subject.inputs, seed=1, generation_config=config), greedy)
+    options = {"temperature": 2, "stopping_criteria": [lambda ids, scores: ids.shape[1] > subject.start + 1]}
+    assert {*map(len, gm.hf.sample_distinct(subject.model, subject.inputs, 3, seed=0, **options)[0].items)} == {2}
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        transformers.RecurrentGemmaConfig(
+            vocab_size=50,
+            hidden_size=16,
+            lru_width=16,
+            num_attention_heads=2,
+            num_hidden_layers=3,
+            w_init_variance_scale=1.0,
+        ),
+        transformers.RwkvConfig(vocab_size=50, hidden_size=16, num_hidden_layers=2),
+    ],
+    ids=lambda config: config.model_type,
+)
+def test_models_with_state_outside_their_cache_follow_the_law(config):
+    torch.manual_seed(0)
+    model, prompt = transformers.AutoModelForCausalLM.from_config(config).eval(), [5, 6, 7]
+    (draws,) = gm.hf.sample_distinct(model, [prompt], 5, seed=0, max_new_tokens=5)
+    for tokens, log_prob in zip(draws.items, draws.log_probs, strict=True):
+        steps = model(torch.tensor([[*prompt, *tokens]]), use_cache=False).logits[0, 2:-1].log_softmax(-1)
+        assert steps[range(len(tokens)), tokens].sum().item() == pytest.approx(log_prob, abs=1e-3)
 
 
 def test_misuse_is_named(subject):

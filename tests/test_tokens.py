@@ -23,7 +23,7 @@ def masked(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
         masses = (np.exp((falling[: keep.sum()] - falling[0]) / temperature) * 2.0**40).astype(np.int64)
         above = np.append(0, masses.cumsum())[np.minimum(likelier, len(masses))]
         keep &= (above < top_p * masses.sum()) | (likelier == 0) | (top_p == 1)
-        keep &= logits >= falling[0] + temperature * np.log(min_p) if min_p else True
+        keep &= logits - falling[0] >= temperature * np.log(min_p) if min_p else True
     return np.where(keep, logits, -np.inf)
 
 
@@ -84,6 +84,10 @@ def test_tokens_that_tie_at_a_cut_all_stay():
         assert reference.follows(gm.sample_tokens(reference.repeated([2.0, 2, 2, 0], 9000), **cut, seed=0, step=0), law)
     # A token with exactly top_p above it goes.
     assert set(gm.sample_tokens(reference.repeated(np.log([2, 1, 1]), 99), top_p=0.5 - 1e-9)) == {0}
+
+
+def test_min_p_is_right_beside_a_huge_logit():
+    assert not gm.sample_tokens(reference.repeated([1e16, 1e16 - 2], 500), min_p=0.2).any()
 
 
 def test_a_cold_half_precision_row_gives_its_largest():

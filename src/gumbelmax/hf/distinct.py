@@ -8,7 +8,7 @@ from transformers import MaxLengthCriteria, MaxTimeCriteria
 
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
-from gumbelmax.hf.internals import Decoder, as_inputs, run_with, setting
+from gumbelmax.hf.internals import Decoder, as_inputs, asked, run_with, setting, take_greedy
 from gumbelmax.sampling.ordering import Positions, ranks_in_groups
 from gumbelmax.search.beam import Beam, Sequences
 
@@ -37,14 +37,12 @@ def sample_distinct(
     """
     k, (inputs, prompts), options = as_count(k, "k"), as_inputs(model, inputs), dict(generation_options)
     for name, usual in (("num_return_sequences", (None, 1, k)), ("do_sample", (None, True)), ("streamer", (None,))):
-        if options.get(name) not in usual:
-            raise ValueError(f"{name} is {options[name]!r}, which has no meaning for k distinct samples")
+        if asked(options, name) not in usual:
+            raise ValueError(f"{name} is {asked(options, name)!r}, which has no meaning for k distinct samples")
     if setting(model, options, "guidance_scale") not in (None, 1):
         raise ValueError("guidance_scale keeps a second cache, which cannot follow the beams")
     beam = Beam(k, as_streams(seed, step, (prompts,), model.device), prompts)
-    temperature = 1.0
-    if options.get("temperature") == 0:
-        options["temperature"], temperature = 1.0, 0.0
+    temperature = 0.0 if take_greedy(options) else 1.0  # any other is applied by a processor
 
     def loop(model: Any, input_ids: Any, processors: Any, criteria: Any, config: Any, arguments: Any) -> None:
         _search(beam, Decoder(model, input_ids, config, arguments), processors, criteria, temperature)
@@ -103,7 +101,9 @@ def _search(beam: Beam, decoder: Decoder, processors: Any, criteria: Any, temper
         slots.fill(ids, beam.searches)
         ended = np.zeros(len(ids), np.bool_)
         for ending in endings:
-            ended |= slots.gathered(ending(slots.ids, None)).numpy(force=True)
+            ended |= slots.gathered(
+                torch.as_tensor(ending(slots.ids, None), device=device).expand(len(slots.ids))
+            ).numpy(force=True)
         beam.close(ended)
         if (
             not len(beam.searches)

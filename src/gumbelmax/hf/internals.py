@@ -5,13 +5,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import Cache, StoppingCriteriaList, StopStringCriteria
+from transformers import Cache, DynamicCache, EncoderDecoderCache, StoppingCriteriaList, StopStringCriteria
 from transformers.utils import ModelOutput
 
 from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.arguments.options import as_temperature
 from gumbelmax.threads import beside_busy_threads
 
-_OTHER_METHODS = "assistant_model", "prompt_lookup_num_tokens", "custom_generate", "penalty_alpha", "dola_layers"
+_UNSUPPORTED = (
+    "assistant_early_exit",
+    "assistant_model",
+    "constraints",
+    "custom_generate",
+    "dola_layers",
+    "force_words_ids",
+    "penalty_alpha",
+    "prompt_lookup_num_tokens",
+    "token_healing",
+)
 
 
 def as_inputs(model: Any, inputs: Any) -> tuple[dict[str, Any], int]:
@@ -34,20 +45,32 @@ def as_inputs(model: Any, inputs: Any) -> tuple[dict[str, Any], int]:
     return {name: value.to(model.device) for name, value in given.items()}, len(first)
 
 
+def asked(options: Mapping[str, Any], name: str) -> Any:
+    """What the caller set, by keyword or in `generation_config`; otherwise None."""
+    return options[name] if name in options else getattr(options.get("generation_config"), name, None)
+
+
 def setting(model: Any, options: Mapping[str, Any], name: str) -> Any:
-    """What the caller, or else the model's own configuration, asked for. Transformers' defaults do not count."""
-    if name in options:
-        return options[name]
-    values = (getattr(config, name, None) for config in (options.get("generation_config"), model.generation_config))
-    return next((value for value in values if value is not None), None)
+    """What the caller, or else the model's own configuration, set. Transformers' defaults do not count."""
+    value = asked(options, name)
+    return getattr(model.generation_config, name, None) if value is None and name not in options else value
+
+
+def take_greedy(options: dict[str, Any]) -> bool:
+    """Whether the temperature is 0, which transformers refuses; the options are left with one that it takes."""
+    if (temperature := asked(options, "temperature")) is None:
+        return False
+    temperature = as_temperature(temperature)
+    options["temperature"] = temperature or 1.0
+    return not temperature
 
 
 def run_with(loop: Callable[..., Any], model: Any, inputs: dict[str, Any], options: dict[str, Any]) -> Any:
     """Let `generate` prepare the inputs, cache, processors and stopping criteria for sampling, and then run `loop`."""
-    for name in _OTHER_METHODS:
-        if options.get(name) is not None:
-            raise ValueError(f"{name} chooses another decoding method, and cannot be used here")
-    if options.get("num_beams", 1) not in (None, 1):
+    for name in _UNSUPPORTED:
+        if asked(options, name):
+            raise ValueError(f"{name} cannot be used with seeded sampling")
+    if {asked(options, "num_beams"), asked(options, "num_beam_groups")} - {None, 1}:
         raise ValueError("num_beams follows another law; for k distinct sequences, use sample_distinct")
     options = options | {"do_sample": True, "num_beams": 1, "top_k": setting(model, options, "top_k") or 0}
     tokenizer = options.pop("tokenizer", None)
@@ -83,6 +106,10 @@ class Decoder:
     def __init__(self, model: Any, input_ids: torch.Tensor, config: Any, arguments: dict[str, Any]) -> None:
         self.model, self.ids, self.config, self.arguments = model, input_ids, config, arguments
         self._started = False
+        # Recurrent and other special models keep state that reordering a cache would miss, so they go without.
+        if model._is_stateful or type(arguments.get("cache")) not in (DynamicCache, EncoderDecoderCache):
+            arguments.pop("cache", None)
+            arguments["use_cache"] = config.use_cache = False
 
     def next_logits(self) -> torch.Tensor:
         model = self.model

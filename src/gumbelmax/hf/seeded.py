@@ -7,6 +7,7 @@ import torch
 from transformers import (
     LogitsProcessorList,
     MinPLogitsWarper,
+    StoppingCriteriaList,
     TemperatureLogitsWarper,
     TopKLogitsWarper,
     TopPLogitsWarper,
@@ -14,7 +15,7 @@ from transformers import (
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
-from gumbelmax.hf.internals import as_inputs, decode_greedily, run_with
+from gumbelmax.hf.internals import as_inputs, asked, decode_greedily, run_with, take_greedy
 from gumbelmax.kernels.philox import Streams, Tag
 from gumbelmax.sampling.tokens import as_settings, draw_tokens
 from gumbelmax.search.tree import roots
@@ -38,13 +39,12 @@ def generate(model: Any, inputs: Any, *, seed: Seed, step: Step = 0, **generatio
     There is no top-k unless you or the model's configuration ask for one. Temperature 0 is greedy.
     """
     (inputs, prompts), options = as_inputs(model, inputs), dict(generation_options)
-    streams, greedy = as_streams(seed, step, (prompts,), model.device), {}
-    if options.get("temperature") == 0 or options.get("do_sample") is False:
-        options["temperature"], greedy = 1.0, {"temperature": 0.0}
+    streams = as_streams(seed, step, (prompts,), model.device)
+    greedy = {"temperature": 0.0} if take_greedy(options) or asked(options, "do_sample") is False else {}
 
     def loop(model: Any, input_ids: Any, processors: Any, criteria: Any, config: Any, arguments: Any) -> Any:
         picker = _Picker(processors, streams, prompts, greedy, config.output_scores and config.return_dict_in_generate)
-        chosen = LogitsProcessorList([picker])
+        chosen, criteria = LogitsProcessorList([picker]), _WithTrueScores(criteria, picker.scores)
         result = decode_greedily(
             model, input_ids, chosen, criteria, config, streamer=options.get("streamer"), **arguments
         )
@@ -53,6 +53,17 @@ def generate(model: Any, inputs: Any, *, seed: Seed, step: Step = 0, **generatio
         return result
 
     return run_with(loop, model, inputs, options)
+
+
+class _WithTrueScores(StoppingCriteriaList):  # type: ignore[misc]
+    """The loop sees only the picker's one-hot scores, so criteria are shown the recorded ones."""
+
+    def __init__(self, criteria: Any, scores: list[torch.Tensor]) -> None:
+        super().__init__(criteria)
+        self.scores = scores
+
+    def __call__(self, input_ids: torch.Tensor, scores: Any, **more: Any) -> Any:
+        return super().__call__(input_ids, tuple(self.scores) or None, **more)
 
 
 class _Picker:

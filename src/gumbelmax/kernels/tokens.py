@@ -188,7 +188,9 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
         if top_k:
             cut = least = _kth_largest(blocks, space, top_k, after(space, count + BLOCK))
         if settings[MIN_P] > 0:
-            cut = max(cut, top + temperature * _log(settings[MIN_P]))
+            drop = temperature * _log(settings[MIN_P])
+            rounded = top + drop  # beside a huge logit, it may have been rounded down
+            cut = max(cut, min(top, _just_above(rounded)) if rounded - top < drop else rounded)
     while True:
         row = Row(frozen.values, 0, Law(True, temperature), frozen.stream, cut)
         winner = _winner_of_few(blocks, space, row) if top > -np.inf and cut > LOWEST_KEY else -1

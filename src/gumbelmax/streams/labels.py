@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Self
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -194,7 +195,7 @@ def one_for_each(values: Any, name: str, size: int) -> Labels:
 
 
 def _one_text(value: Any, name: str) -> str | None:
-    if isinstance(value, str) or type(value) is int:
+    if isinstance(value, str | UUID) or type(value) is int:
         return str(value)
     try:
         return as_text(pa.array([value], from_pandas=True)).cast(pa.string())[0].as_py()
