@@ -60,7 +60,11 @@ def assert_same(draws, expected):
 def test_distinct_sequences_equal_a_plain_beam(subject, use_cache):
     ends = [subject.eos, *subject.tokenizer.convert_tokens_to_ids([".", ",", "!"])]
     options = {"max_new_tokens": 7, "eos_token_id": ends, "use_cache": use_cache}
+    lengths = []
+    hook = subject.model.get_decoder().register_forward_hook(lambda _, __, output: lengths.append(output[0].shape[1]))
     results = gm.hf.sample_distinct(subject.model, subject.inputs, 6, seed=[3, 4], **options)
+    hook.remove()
+    assert (lengths[1:] == [1] * 6) == use_cache
     for prompt, draws in enumerate(results):
         assert_same(draws, gm.beam_sample(subject.next_logits(prompt), 6, max_new_tokens=7, eos=ends, seed=3 + prompt))
     assert {True, False} == {finished for draws in results for finished in draws.finished}
@@ -158,7 +162,11 @@ def test_options_count_in_a_configuration_too(subject):
     for options in ({"do_sample": False}, {"do_sample": True, "temperature": 0}):
         config = transformers.GenerationConfig(max_new_tokens=4, **options)
         assert torch.equal(gm.hf.generate(subject.model, subject.inputs, seed=1, generation_config=config), greedy)
-    options = {"temperature": 2, "stopping_criteria": [lambda ids, scores: ids.shape[1] > subject.start + 1]}
+    options = {
+        "max_new_tokens": 9,
+        "temperature": 2,
+        "stopping_criteria": [lambda ids, scores: ids.shape[1] > subject.start + 1],
+    }
     assert {*map(len, gm.hf.sample_distinct(subject.model, subject.inputs, 3, seed=0, **options)[0].items)} == {2}
 
 

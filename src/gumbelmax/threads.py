@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 from threading import Event, Thread
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -80,20 +81,21 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
     """Return `work(task)` for each task. Threads take the next task when free, so a late one delays nothing."""
     if threads == 1 or len(tasks) == 1:
         return [work(task) for task in tasks]
-    results: list[Any] = [None] * len(tasks)
-    waiting = list(range(len(tasks) - 1, -1, -1))
+    results: dict[int, Result] = {}
+    # An invitation may outlive this call in the queue, so helpers reach the data only through these two.
+    waiting = [(index, partial(work, task)) for index, task in enumerate(tasks)][::-1]
     finished: SimpleQueue[BaseException | None] = SimpleQueue()
 
-    def take() -> int | None:
+    def take() -> tuple[int, Callable[[], Result]] | None:
         try:
             return waiting.pop()
         except IndexError:
             return None
 
     def help_out() -> None:
-        while (index := take()) is not None:
+        while taken := take():
             try:
-                results[index] = work(tasks[index])
+                results[taken[0]] = taken[1]()
                 finished.put(None)
             except BaseException as error:
                 finished.put(error)
@@ -102,15 +104,15 @@ def run_all(work: Callable[[Task], Result], tasks: Sequence[Task], threads: int)
     _pool.invite(help_out, helpers, helpers)
     left_to_helpers = len(tasks)
     try:
-        while (index := take()) is not None:
-            results[index] = work(tasks[index])
+        while taken := take():
+            results[taken[0]] = taken[1]()
             left_to_helpers -= 1
     finally:
         waiting.clear()  # after an error or an interrupt, the helpers stop too
     for _ in range(left_to_helpers):
         if error := finished.get():
             raise error
-    return results
+    return [results.pop(index) for index in range(len(tasks))]
 
 
 class _Job(Generic[Result]):
@@ -136,7 +138,7 @@ class _Job(Generic[Result]):
         self.done.wait()
         if self.error:
             raise self.error
-        return self.value
+        return vars(self).pop("value")  # the job may linger in the queue
 
     def cancel(self) -> None:
         try:

@@ -12,6 +12,7 @@ from gumbelmax.arguments.containers import to_numpy
 from gumbelmax.arguments.options import as_temperature
 from gumbelmax.threads import beside_busy_threads
 
+_STATE_IN_MODULES = {"recurrent_gemma"}
 _UNSUPPORTED = (
     "assistant_early_exit",
     "assistant_model",
@@ -106,8 +107,9 @@ class Decoder:
     def __init__(self, model: Any, input_ids: torch.Tensor, config: Any, arguments: dict[str, Any]) -> None:
         self.model, self.ids, self.config, self.arguments = model, input_ids, config, arguments
         self._started = False
-        # Recurrent and other special models keep state that reordering a cache would miss, so they go without.
-        if model._is_stateful or type(arguments.get("cache")) not in (DynamicCache, EncoderDecoderCache):
+        # Some models keep state that reordering a cache would miss, so they go without.
+        is_plain = type(arguments.get("cache")) in (DynamicCache, EncoderDecoderCache)
+        if not is_plain or model.config.model_type in _STATE_IN_MODULES:
             arguments.pop("cache", None)
             arguments["use_cache"] = config.use_cache = False
 

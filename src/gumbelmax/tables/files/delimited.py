@@ -71,7 +71,7 @@ class DelimitedReader(TextReader):
                 pyarrow.csv.ParseOptions(
                     delimiter=header.delimiter,
                     quote_char=self.reading.quote_mark or False,
-                    newlines_in_values=True,
+                    newlines_in_values=not records.are_single_lines(),
                     invalid_row_handler=refuse,
                 ),
                 pyarrow.csv.ConvertOptions(

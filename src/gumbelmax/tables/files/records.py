@@ -37,6 +37,11 @@ class Records:
     def locate(self, index: int) -> str:
         return f"{self.source}, line {self.lines[index]}"
 
+    def are_single_lines(self) -> bool:
+        """Whether it is sure that no cell holds a line break, which spares a parser one pass."""
+        consecutive = self.lines[0] > 0 and self.lines[-1] - self.lines[0] == len(self) - 1
+        return bool(consecutive) and len(self.texts[-1].as_py().splitlines()) == 1
+
     def require_utf8(self) -> None:
         text = joined(self.texts)
         try:
