@@ -12,6 +12,7 @@ import numpy as np
 
 from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, Bell, draw_words, early_bell_of, uniform_from_below
 from gumbelmax.kernels.leaders import Row
+from gumbelmax.kernels.philox import Stream
 from gumbelmax.kernels.toolkit.compiling import Address, helper
 from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_OVER, rough_log
 from gumbelmax.kernels.toolkit.lanes import (
@@ -28,7 +29,7 @@ from gumbelmax.kernels.toolkit.lanes import (
     scratch,
     where,
 )
-from gumbelmax.kernels.toolkit.tracing import after, traced
+from gumbelmax.kernels.toolkit.tracing import after, load, store, traced
 from gumbelmax.kernels.values import from_ordinal, logits_from_above, out_of_range, to_ordinal
 
 _CACHE_LINE = 64
@@ -69,9 +70,14 @@ def _prefetch(blocks: Blocks, block: Lanes, ahead: Lanes) -> None:
         (start + line).prefetch()
 
 
-def _key_bounds(values: Lanes, early_clocks: Lanes, row: Row) -> Lanes:
+def _noise_from_above(early_clocks: Lanes) -> Lanes:
     # The margin also covers the few float32 roundings in the clocks' bounds, each 6e-8 of the clock.
-    noise = (ROUGH_LOG_OVER - rough_log(early_clocks)).astype(np.float64)
+    return (ROUGH_LOG_OVER - rough_log(early_clocks)).astype(np.float64)
+
+
+@traced
+def key_bounds(values: Lanes, noise: Lanes, row: Row) -> Lanes:
+    """From upper bounds on the noise."""
     logits = logits_from_above(values, row.law)
     return where(logits >= row.least, logits + noise * row.law.temperature, -np.inf)
 
@@ -110,7 +116,9 @@ def _bound_group(row: Row, first: Lanes, count: Lanes, highest: Pointer, out: Po
         lambda: early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + lane_numbers()).first,
         lambda: constant([1.0] * WIDTH, np.float32),
     )
-    out.store(where(present, _key_bounds(from_ordinal(maxima, row.values.dtype), bells, row), -np.inf))
+    out.store(
+        where(present, key_bounds(from_ordinal(maxima, row.values.dtype), _noise_from_above(bells), row), -np.inf)
+    )
     return maxima
 
 
@@ -136,8 +144,8 @@ def bound_blocks(blocks: Blocks, first: int, count: int, out: Address) -> bool:
 
 
 @traced
-def _start_opening(row: Row, first: Lanes, chosen: Pointer) -> tuple[Bell, Pointer]:
-    bells = early_bell_of(row.stream, (row.first_item >> BLOCK_BITS) + first + chosen.load(WIDTH))
+def _start_opening(stream: Stream, first: Lanes, offsets: Lanes) -> tuple[Bell, Pointer]:
+    bells = early_bell_of(stream, first + offsets)
     stored = Bell(scratch(np.float32, WIDTH), scratch(np.int32, WIDTH))
     stored.first.store(bells.first)
     stored.ringer.store(bells.ringer)
@@ -145,18 +153,38 @@ def _start_opening(row: Row, first: Lanes, chosen: Pointer) -> tuple[Bell, Point
 
 
 @traced
-def _bound_opened(values: Pointer, row: Row, words: Pointer, bells: Bell, slot: Lanes, out: Pointer) -> None:
+def _opened_noise(words: Pointer, bells: Bell, slot: Lanes) -> Lanes:
     rings = lane_numbers(np.int32, BLOCK).equals((bells.ringer + slot).load())
     waits = where(rings, 0.0, uniform_from_below((words + slot * BLOCK).load(BLOCK)))
-    (out + slot * BLOCK).store(_key_bounds(values.load(BLOCK), waits + (bells.first + slot).load(), row))
+    return _noise_from_above(waits + (bells.first + slot).load())
+
+
+@traced
+def _bound_opened(values: Pointer, row: Row, words: Pointer, bells: Bell, slot: Lanes, out: Pointer) -> None:
+    (out + slot * BLOCK).store(key_bounds(values.load(BLOCK), _opened_noise(words, bells, slot), row))
+
+
+@traced
+def _successive() -> Lanes:
+    return lane_numbers()
+
+
+@helper
+def bound_noise(stream: Stream, first: int, out: Address) -> None:
+    """Write upper bounds on the noise of the items of WIDTH blocks from `first`."""
+    bells, words = _start_opening(stream, first, _successive())
+    for slot in range(0, WIDTH, 2):
+        draw_words(stream, first + slot, first + slot + 1, after(words, slot * BLOCK))
+    for slot in range(WIDTH):
+        store(out, slot * BLOCK, _opened_noise(words, bells, slot))
 
 
 @helper
 def bound_items(blocks: Blocks, first: int, chosen: Address, count: int, out: Address) -> None:
     """Bound every item of `count` <= WIDTH blocks, whose numbers count from `first`."""
     row = blocks.row
-    bells, words = _start_opening(row, first, chosen)
     skipped = row.first_item >> BLOCK_BITS
+    bells, words = _start_opening(row.stream, skipped + first, load(chosen, 0))
     for slot in range(0, count, 2):
         block, other = first + chosen[slot], first + chosen[min(slot + 1, count - 1)]
         _prefetch(blocks, block, 0)

@@ -4,13 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gumbelmax.kernels.clocks import BLOCK, GROUP, draw_group, group_scratch, noise_of_ids
-from gumbelmax.kernels.keys import key_of
+from gumbelmax.kernels.bounds import bound_noise, key_bounds
+from gumbelmax.kernels.clocks import BLOCK, GROUP, noise_at, noise_of_ids
+from gumbelmax.kernels.keys import LOWEST_KEY, key_of
+from gumbelmax.kernels.leaders import Row
 from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.toolkit.compiling import Floats, Integers, ValueRow, kernel
 from gumbelmax.kernels.toolkit.heaps import replace_least
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, scratch
-from gumbelmax.kernels.toolkit.tracing import address, after, load, load_part, lowest_bit, prefetch, store, traced
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, scratch
+from gumbelmax.kernels.toolkit.tracing import (
+    Array,
+    address,
+    after,
+    load,
+    load_part,
+    lowest_bit,
+    prefetch,
+    store,
+    store_part,
+    traced,
+)
 from gumbelmax.kernels.values import Law, has_bad_value
 
 _CACHED_GROUPS = 2**15
@@ -34,13 +47,23 @@ def survey(codes: Integers, counts: Integers, firsts: Integers) -> None:
 
 
 @traced
-def _offsets_scratch() -> Pointer:
-    return scratch(np.int64, WIDTH)
+def _scratch() -> tuple[Pointer, ...]:
+    return scratch(np.float64, GROUP + WIDTH), scratch(np.int64, WIDTH), scratch(np.int64, GROUP + WIDTH)
 
 
 @traced
-def _reaching(keys: Lanes, floors: Pointer, codes: Pointer) -> Lanes:
-    return (keys >= floors.gather(codes)).bitmask()
+def _reaching(bounds: Lanes, floors: Pointer, codes: Pointer) -> Lanes:
+    return (bounds >= floors.gather(codes)).bitmask()
+
+
+@traced
+def _rounded_keys(row: Row, hashes: Array, places: Pointer) -> Lanes:
+    noise = branch(
+        hashes.size > 0,
+        lambda: noise_of_ids(row.stream, hashes.start.gather(places)),
+        lambda: noise_at(row.stream, places.load(WIDTH) + row.first_item),
+    )
+    return key_of(row.values.gather(places), noise, row.law).rounded
 
 
 @kernel
@@ -61,42 +84,41 @@ def sift(
     Return how many, or -1 at a bad value. Noise comes from `hashes`, or if there are none from the positions that
     start at `first_item`. Without `codes` there is one group. `found` is scratch for one key an item.
     """
-    size, stream, count = len(values), stream_of(streams, 0), 0
-    keys, groups, floors = group_scratch(), _offsets_scratch(), address(heaps.floors)
-    for lane in range(WIDTH):
-        groups[lane] = 0
-    start = 0
-    while start < size:
+    row = Row(address(values), first_item, law, stream_of(streams, 0), LOWEST_KEY)
+    (noises, groups, passed), floors = _scratch(), address(heaps.floors)
+    for at in range(GROUP + WIDTH):
+        noises[at] = groups[at % WIDTH] = 0
+    start = count = 0
+    while start < len(values):
         skipped = (first_item + start) % BLOCK
-        length = min(size - start, GROUP - BLOCK - skipped)
-        tile = after(keys, skipped)
-        if law.temperature == 0:
-            for at in range(GROUP):
-                keys[at] = 0.0
-        elif not len(hashes):
-            draw_group(stream, first_item + start - skipped, skipped + length, keys)
+        length, waiting = min(len(values) - start, GROUP - skipped), 0
+        if law.temperature > 0 and not len(hashes):
+            bound_noise(row.stream, (first_item + start) // BLOCK, noises)
         if len(heaps.floors) > _CACHED_GROUPS:
             for at in range(start, start + length):
                 prefetch(address(heaps.floors, codes[at]))
                 prefetch(address(heaps.keys, heaps.starts[codes[at]]))
         for at in range(0, length, WIDTH):
-            some = load_part(address(values, start + at), length - at)
+            some, noise = load_part(address(values, start + at), length - at), load(noises, skipped + at)
             if has_bad_value(some, law):
                 return -1
             if len(hashes):
-                store(tile, at, noise_of_ids(stream, load_part(address(hashes, start + at), length - at)))
-            store(tile, at, key_of(some, load(tile, at), law).rounded)
-        for at in range(0, length, WIDTH):
+                noise = noise_of_ids(row.stream, load_part(address(hashes, start + at), length - at))
             if len(codes):
                 store(groups, 0, load_part(address(codes, start + at), length - at))
-            flags = _reaching(load(tile, at), floors, groups) & (1 << min(WIDTH, length - at)) - 1
+            flags = _reaching(key_bounds(some, noise, row), floors, groups) & (1 << min(WIDTH, length - at)) - 1
             while flags:
-                lane, flags = lowest_bit(flags), flags & (flags - 1)
-                group, key = groups[lane], tile[at + lane]
-                places[count], found[count], count = start + at + lane, key, count + 1
-                if heaps.starts[group] >= 0 and key > floors[group]:
-                    floors[group] = replace_least(address(heaps.keys, heaps.starts[group]), k, key)
-        start += length
+                passed[waiting], waiting, flags = start + at + lowest_bit(flags), waiting + 1, flags & (flags - 1)
+        for at in range(waiting, waiting + WIDTH):
+            passed[at] = start
+        for at in range(0, waiting, WIDTH):
+            store_part(address(found, count + at), waiting - at, _rounded_keys(row, hashes, after(passed, at)))
+        for at in range(waiting):
+            place, key = passed[at], found[count + at]
+            places[count + at], group = place, codes[place] if len(codes) else 0
+            if heaps.starts[group] >= 0 and key > floors[group]:
+                floors[group] = replace_least(address(heaps.keys, heaps.starts[group]), k, key)
+        start, count = start + length, count + waiting
     kept = 0
     for at in range(count):
         place = places[kept] = places[at]
