@@ -14,7 +14,7 @@ test: .venv/dev.installed
 	$(BIN)/pytest -q
 
 bench: .venv/bench.installed
-	$(BIN)/python benchmarks/arrays.py
+	$(BIN)/python benchmarks/arrays.py --all-inputs
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/probabilities.py
 	$(BIN)/python benchmarks/language.py
