@@ -14,7 +14,17 @@ import numpy as np
 from gumbelmax.kernels.philox import LOW_WORD, Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, FloatRows, helper, kernel
 from gumbelmax.kernels.toolkit.elementary import close_log, log, whole_to_float
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, scratch, shuffle, where
+from gumbelmax.kernels.toolkit.lanes import (
+    SIDE_BY_SIDE,
+    WIDTH,
+    Lanes,
+    Pointer,
+    broadcast,
+    lane_numbers,
+    scratch,
+    shuffle,
+    where,
+)
 from gumbelmax.kernels.toolkit.tracing import address, after, traced
 
 BLOCK = 64
@@ -68,10 +78,17 @@ def uniform_from_below(word: Lanes) -> Lanes:
 
 @traced
 def draw_words(stream: Stream, block: Lanes, other_block: Lanes, out: Pointer) -> None:
-    """Write the uint32 words of two blocks in item order. One block alone would leave the multipliers waiting."""
-    calls = 2 * WIDTH
-    first_call = where(lane_numbers(width=calls) < WIDTH, block, other_block) * WIDTH
-    w0, w1, w2, w3 = random_words(stream, Tag.ITEM, first_call + (lane_numbers(width=calls) & (WIDTH - 1)))
+    """Write the uint32 words of two blocks in item order."""
+    if SIDE_BY_SIDE == 2:
+        _store_words(stream, where(lane_numbers(width=2 * WIDTH) < WIDTH, block, other_block), out)
+    else:
+        _store_words(stream, broadcast(block, WIDTH), out)
+        _store_words(stream, broadcast(other_block, WIDTH), out + BLOCK)
+
+
+def _store_words(stream: Stream, blocks: Lanes, out: Pointer) -> None:
+    calls = len(blocks)
+    w0, w1, w2, w3 = random_words(stream, Tag.ITEM, blocks * WIDTH + (lane_numbers(width=calls) & (WIDTH - 1)))
     low_halves = [2 * (lane // 2) + lane % 2 * 2 * calls for lane in range(2 * calls)]
     left, right = (shuffle(a.view(np.uint32), b.view(np.uint32), low_halves) for a, b in ((w0, w1), (w2, w3)))
     alternating = (lane // 2 + lane % 2 * calls for lane in range(2 * calls))

@@ -12,7 +12,7 @@ from gumbelmax.kernels.leaders import rough_ranks
 from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.toolkit.compiling import FlagRows, IntegerRows, ValueRows, kernel
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, stack, where
-from gumbelmax.kernels.toolkit.tracing import address, load, load_part, store_part, traced
+from gumbelmax.kernels.toolkit.tracing import address, load, load_part, lowest_bit, store_part, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value, logits_of, to_ordinal
 
 _MASKED = 2**63 - 1
@@ -57,6 +57,11 @@ def pack(values: ValueRows, law: Law, streams: Streams, start: int, stop: int, m
     return 0
 
 
+@traced
+def _ties(packed: Lanes, count: Lanes, other: Lanes, mask: Lanes) -> Lanes:
+    return ((packed | mask).equals(other | mask) & (packed < _MASKED) & (lane_numbers() < count)).bitmask()
+
+
 @kernel
 def unpack(packed: IntegerRows, k: int, mask: int, tied: FlagRows) -> int:
     """Turn rows whose first k are sorted into positions, -1 for masked items. Return a status.
@@ -70,8 +75,11 @@ def unpack(packed: IntegerRows, k: int, mask: int, tied: FlagRows) -> int:
         if last == _MASKED:
             status = TOO_FEW
         else:
-            for at in range(k, packed.shape[1]):
-                if places[at] | mask == last | mask and places[at] != _MASKED:
+            for start in range(k, packed.shape[1], WIDTH):
+                count = packed.shape[1] - start
+                ties = _ties(load_part(address(packed, row, start), count), count, last, mask)
+                while ties:
+                    at, ties = start + lowest_bit(ties), ties & (ties - 1)
                     flags[k - 1] = flags[at] = 1
                     places[at] &= mask
         previous = ~places[0]

@@ -13,6 +13,7 @@ from gumbelmax.kernels.philox import Stream, Streams, Tag, random_words, stream_
 from gumbelmax.kernels.toolkit.compiling import Address, IntegerRows, ValueRows, helper, kernel
 from gumbelmax.kernels.toolkit.elementary import close_log
 from gumbelmax.kernels.toolkit.lanes import (
+    SIDE_BY_SIDE,
     WIDTH,
     Lanes,
     Pointer,
@@ -28,7 +29,7 @@ from gumbelmax.kernels.toolkit.tracing import Array, address, after, larger, sto
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, close_logits, has_bad_value
 
 MAX_K, MAX_SIZE = 32, 256
-LANES = 2 * WIDTH  # with one vector, each step would wait for the last
+LANES = SIDE_BY_SIDE * WIDTH
 _FAR = 1e30  # scaled logits are held above -_FAR, where they tie, so that only masked items have a key of -inf
 
 

@@ -16,9 +16,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numpy.typing import DTypeLike
 
 WIDTH = 16
+
+# How many vectors a long chain of arithmetic should take at once. AVX-512 holds one in a register or two, and needs a
+# second to stay busy. Narrower CPUs already split one over many registers, and a second is 1.5x slower.
+SIDE_BY_SIDE = 2 if "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2] else 1
 
 Operand: TypeAlias = "Lanes | float"
 
