@@ -41,6 +41,7 @@ class Blocks(NamedTuple):
 
     row: Any
     size: Any
+    total: Any  # blocks, the partial one included
     last: Any
 
 
@@ -55,7 +56,7 @@ def as_blocks(row: Row, size: int, last: Address) -> Blocks:
     if size % BLOCK:
         for at in range(BLOCK):
             last[at] = row.values[min(size - size % BLOCK + at, size - 1)]
-    return Blocks(row, size, last)
+    return Blocks(row, size, (size + BLOCK - 1) // BLOCK, last)
 
 
 @traced

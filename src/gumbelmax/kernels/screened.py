@@ -113,10 +113,10 @@ def _race(row: Row, size: int, k: int, floor: float, space: Address, segment: in
     """
     only_collect = floor > LOWEST_KEY
     block_bounds, chosen, item_bounds, slots, waiting, leaders = _carve(space, segment, k)
-    blocks, total = as_blocks(row, size, block_scratch(row.values)), (size + BLOCK - 1) // BLOCK
+    blocks = as_blocks(row, size, block_scratch(row.values))
     kept = queued = 0
-    for first in range(0, total, segment):
-        count = min(segment, total - first)
+    for first in range(0, blocks.total, segment):
+        count = min(segment, blocks.total - first)
         if not bound_blocks(blocks, first, count, block_bounds):
             return BAD_VALUE
         block_cut, blocks_wanted = np.inf, max(min(4 + 2 * k, 12), k // 8)

@@ -24,6 +24,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     above,
     address,
     after,
+    at_least,
     each_lane,
     larger,
     largest,
@@ -54,8 +55,9 @@ class Masses(NamedTuple):
 
 
 @traced
-def _logits(block: Pointer, count: Lanes) -> Lanes:
-    return where(lane_numbers(width=BLOCK) < count, widened(block.load(BLOCK)).astype(np.float64), -np.inf)
+def _logits(blocks: Blocks, block: Lanes) -> Lanes:
+    present = lane_numbers(width=BLOCK) < blocks.size - block * BLOCK
+    return where(present, widened(values_of(blocks, block).load(BLOCK)).astype(np.float64), -np.inf)
 
 
 @traced
@@ -103,45 +105,44 @@ def _in_nucleus(blocks: Blocks, maxima: Address, limits: Masses, top_p: float) -
     """Whether the tokens above the pivot have less than `top_p` of the mass. Rough weights usually settle it."""
     lightest = max(limits.least, limits.top + 2 * _WEIGHTLESS / limits.coldness)
     rough = each_lane(0.0), each_lane(0.0)
-    for block in range((blocks.size + BLOCK - 1) // BLOCK):
+    for block in range(blocks.total):
         if maxima[block] >= lightest:
-            rough = _add_rough(_logits(values_of(blocks, block), blocks.size - block * BLOCK), limits, rough)
+            rough = _add_rough(_logits(blocks, block), limits, rough)
     higher, total = summed(rough[0]), summed(rough[1])
     # The test is `higher * (1 - p) < (total - higher) * p`, with room for the rounding of masses and of these sums.
     left, right, room = higher * (1 - top_p), (total - higher) * top_p, blocks.size * 2.0**-MASS_BITS + total * 1e-6
     if left * _ROUGHNESS + room < right or right * _ROUGHNESS + room < left:
         return left < right
     exact = _no_mass()
-    for block in range((blocks.size + BLOCK - 1) // BLOCK):
+    for block in range(blocks.total):
         if maxima[block] >= lightest:
-            exact = _add_exact(_logits(values_of(blocks, block), blocks.size - block * BLOCK), limits, exact)
+            exact = _add_exact(_logits(blocks, block), limits, exact)
     return summed(exact[0]) < top_p * summed(exact[1])
-
-
-@traced
-def _reaching(blocks: Blocks, block: Lanes, least: Lanes) -> Lanes:
-    return (_logits(values_of(blocks, block), blocks.size - block * BLOCK) >= least).bitmask()
 
 
 @helper
 def _kth_largest(blocks: Blocks, maxima: Address, k: int, heap: Address) -> float:
     """The k-th largest block maximum is a floor for it, so only the fewer than k blocks above that are read."""
-    count, least = (blocks.size + BLOCK - 1) // BLOCK, LOWEST_KEY
-    for reading in range(2):
-        for at in range(k):
-            heap[at] = least
-        for start in range(0, count, WIDTH):
-            higher = above(load(maxima, start), least)
-            while higher:
-                block, higher = start + lowest_bit(higher), higher & (higher - 1)
-                flags = _reaching(blocks, block, least) if reading else 1
-                while flags:
-                    logit = (
-                        _logit_at(blocks.row.values, block * BLOCK + lowest_bit(flags)) if reading else maxima[block]
-                    )
-                    flags &= flags - 1
-                    if logit > least:
-                        least = replace_least(heap, k, logit)
+    least = LOWEST_KEY
+    for at in range(k):
+        heap[at] = least
+    for start in range(0, blocks.total, WIDTH):
+        higher = above(load(maxima, start), least)
+        while higher:
+            top, higher = maxima[start + lowest_bit(higher)], higher & (higher - 1)
+            if top > least:
+                least = replace_least(heap, k, top)
+    for at in range(k):
+        heap[at] = least
+    for start in range(0, blocks.total, WIDTH):
+        higher = above(load(maxima, start), least)
+        while higher:
+            block, higher = start + lowest_bit(higher), higher & (higher - 1)
+            flags = above(_logits(blocks, block), least)
+            while flags:
+                logit, flags = _logit_at(blocks.row.values, block * BLOCK + lowest_bit(flags)), flags & (flags - 1)
+                if logit > least:
+                    least = replace_least(heap, k, logit)
     return least
 
 
@@ -150,21 +151,16 @@ def _few_scratch() -> tuple[Pointer, Pointer]:
     return scratch(np.int64, _FEW + BLOCK + WIDTH), scratch(np.float64, leaders_space(1))
 
 
-@traced
-def _blocks_reaching(maxima: Pointer, least: Lanes) -> Lanes:
-    return (maxima.load(WIDTH) >= least).bitmask()
-
-
 @helper
 def _winner_of_few(blocks: Blocks, maxima: Address, row: Row) -> int:
     """Race the tokens from `row.least` up without reading the rest again; -1 if there are none or too many."""
     places, leaders = _few_scratch()
     count = 0
-    for start in range(0, (blocks.size + BLOCK - 1) // BLOCK, WIDTH):
-        reached = _blocks_reaching(after(maxima, start), row.least)
+    for start in range(0, blocks.total, WIDTH):
+        reached = at_least(load(maxima, start), row.least)
         while reached:
             block, reached = start + lowest_bit(reached), reached & (reached - 1)
-            flags = _reaching(blocks, block, row.least)
+            flags = at_least(_logits(blocks, block), row.least)
             while flags:
                 places[count], count, flags = block * BLOCK + lowest_bit(flags), count + 1, flags & (flags - 1)
             if count > _FEW:
@@ -176,17 +172,17 @@ def _winner_of_few(blocks: Blocks, maxima: Address, row: Row) -> int:
 def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
     """`frozen` is the row at temperature 0, where a block's bound is its maximum."""
     temperature, top_k, top_p, least = settings[TEMPERATURE], int(settings[TOP_K]), settings[TOP_P], settings[LEAST]
-    blocks, count = as_blocks(frozen, size, block_scratch(frozen.values)), (size + BLOCK - 1) // BLOCK
+    blocks = as_blocks(frozen, size, block_scratch(frozen.values))
     top, cut = -np.inf, least
     if temperature > 0 and (top_k or top_p < 1 or settings[MIN_P] > 0):
-        if not bound_blocks(blocks, 0, count, space):
+        if not bound_blocks(blocks, 0, blocks.total, space):
             return -1
         tops = each_lane(top)
-        for at in range(0, count, WIDTH):
+        for at in range(0, blocks.total, WIDTH):
             tops = larger(tops, load(space, at))
         top = largest(tops)
         if top_k:
-            cut = least = _kth_largest(blocks, space, top_k, after(space, count + BLOCK))
+            cut = least = _kth_largest(blocks, space, top_k, after(space, blocks.total + BLOCK))
         if settings[MIN_P] > 0:
             drop = temperature * _log(settings[MIN_P])
             rounded = top + drop  # beside a huge logit, it may have been rounded down

@@ -57,8 +57,9 @@ def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> 
 
 
 def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
-    if batch.rows == 1 and k >= _PILOT_FROM:
-        winners, status = in_pieces(batch, k, streams, threads, _likely_floor(batch, k, streams))
+    floor = _likely_floor(batch, k, streams) if batch.rows == 1 and k >= _PILOT_FROM else LOWEST_KEY
+    if floor > LOWEST_KEY:
+        winners, status = in_pieces(batch, k, streams, threads, floor)
         if status != TOO_FEW:
             return winners, status
     if not batch.in_place or splits_rows(batch.rows, threads):

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.kernels.keys import LOWEST_KEY
-from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups
+from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups, stable_order
 from gumbelmax.streams.entrants import Entrants, best_so_far, survey
 
 
@@ -90,7 +90,7 @@ class Contest:
             return
         entrants = self.parts[0] if len(self.parts) == 1 else Entrants.concatenate(self.parts)
         if (entrants.shards[1:] < entrants.shards[:-1]).any():
-            entrants = entrants.take(np.argsort(entrants.shards, kind="stable"))
+            entrants = entrants.take(stable_order(entrants.shards))
         self.parts = [entrants]  # lets the pieces go
         best = best_so_far(entrants, self.k + 1)
         if len(best) < len(entrants):

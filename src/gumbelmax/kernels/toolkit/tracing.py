@@ -215,6 +215,12 @@ def above(numbers: Lanes, bound: Lanes) -> Lanes:
 
 
 @traced
+def at_least(numbers: Lanes, bound: Lanes) -> Lanes:
+    """The lanes at or above a bound, as bits."""
+    return (numbers >= bound).bitmask()
+
+
+@traced
 def compensated(running: tuple[Lanes, Lanes], term: Lanes) -> tuple[Lanes, Lanes]:
     """One step of Kahan's sum, on the total and what rounding has lost from it."""
     total, term = running[0], term + running[1]
