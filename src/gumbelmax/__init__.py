@@ -28,12 +28,17 @@ _MODULES = {
     "evaluate_policy": "policy.evaluation",
     "PolicyEvaluator": "policy.evaluation",
     "PolicyReport": "policy.report",
+    "audit": "auditing.checks",
+    "Audit": "auditing.report",
 }
 
-_ADAPTERS = {"hf"}  # need an extra
+_ADAPTERS = {"hf", "torch"}  # need an extra
 
 if TYPE_CHECKING:
     from gumbelmax import hf as hf
+    from gumbelmax import torch as torch
+    from gumbelmax.auditing.checks import audit as audit
+    from gumbelmax.auditing.report import Audit as Audit
     from gumbelmax.draws import Draws as Draws
     from gumbelmax.policy.evaluation import PolicyEvaluator as PolicyEvaluator
     from gumbelmax.policy.evaluation import evaluate_policy as evaluate_policy
