@@ -2,6 +2,7 @@ import inspect
 from collections import Counter
 from typing import get_type_hints
 
+import card  # noqa: F401  (chooses how Triton runs, before anything imports it)
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from gumbelmax.arguments.containers import is_tensor, to_numpy
+from gumbelmax.arguments.containers import is_tensor, library_of, to_numpy
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.values import Law
 
@@ -94,7 +94,7 @@ class Draws:
 
     @property
     def _library(self) -> Any:
-        return sys.modules["torch"] if is_tensor(self.keys) else np
+        return library_of(self.keys)
 
     def _require_estimable(self) -> None:
         left_out = bool((self.threshold > -np.inf).any())
@@ -140,26 +140,26 @@ class Summary(NamedTuple):
 
 
 def log_inclusion(logits: Floats, threshold: Floats, temperature: float) -> Floats:
-    """log P(key > threshold), for a threshold given as its rounded key and the error."""
-    rounded, error = threshold[:2]
+    """log P(key > threshold), for a threshold given as its rounded key and the error. Takes tensors too."""
+    (rounded, error), library = threshold[:2], library_of(logits)
     if not temperature:
-        return np.where(rounded > -np.inf, np.nan, np.zeros_like(logits))
+        return library.where(rounded > -np.inf, np.nan, library.zeros_like(logits))
     with np.errstate(all="ignore"):
         # Subtracting in this order keeps the noise beside a huge logit.
-        margin = np.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
-        return np.log(-np.expm1(-np.exp(margin)))
+        margin = library.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
+        return library.log(-library.expm1(-library.exp(margin)))
 
 
 def summarise(keys: Floats, total: Total, law: Law) -> Summary:
     """Describe each row's first k from the `exact_keys` `[3, rows, k + 1]` of its first k + 1 (-inf if absent)."""
-    logits, temperature = keys[2, :, :-1], law.temperature
+    logits, temperature, library = keys[2, :, :-1], law.temperature, library_of(keys)
     with np.errstate(all="ignore"):
         if temperature:
-            shown = np.where(keys[0] > -np.inf, (keys[0] / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
-            log_probs = np.minimum((logits - total.top[:, None]) / temperature - np.log(total.relative)[:, None], 0)
+            shown = library.where(keys[0] > -np.inf, (keys[0] / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
+            log_probs = ((logits - total.top[:, None]) / temperature - library.log(total.relative)[:, None]).clip(max=0)
         else:  # kernels rank weights themselves here, not their logarithms
-            shown = keys[0] if law.is_logits else np.log(np.maximum(keys[0], 0))
-            log_probs = np.full_like(logits, -np.inf)
+            shown = keys[0] if law.is_logits else library.log(keys[0].clip(min=0))
+            log_probs = library.full_like(logits, -np.inf)
             log_probs[:, :1] = 0
-    inclusion = log_inclusion(logits, keys[:, :, -1:], temperature)
-    return Summary(shown[:, :-1].copy(), log_probs, shown[:, -1].copy(), inclusion)
+    own_keys, threshold = (library.asarray(part, copy=True) for part in (shown[:, :-1], shown[:, -1]))
+    return Summary(own_keys, log_probs, threshold, log_inclusion(logits, keys[:, :, -1:], temperature))

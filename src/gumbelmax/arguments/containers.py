@@ -1,6 +1,9 @@
 """Between the caller's containers and NumPy. A library is looked at only if the caller has imported it."""
 
 import sys
+from contextvars import ContextVar
+from functools import cache
+from importlib import metadata
 from numbers import Number
 from typing import Any
 
@@ -11,6 +14,10 @@ from gumbelmax.kernels.values import BFLOAT16, FLOAT16
 
 # For each dtype, the dtype that kernels get. Others are converted, a tile at a time.
 _AS_IS = {dtype: dtype for dtype in map(np.dtype, ("f4", "f8", "i1", "u1", "i4", "u4", "i8", "u8"))}
+
+_OLDEST_TRITON, _OLDEST_CARD = (3, 6), (8, 0)
+
+IN_COMPILED_CODE = ContextVar("in_compiled_code", default=False)  # true while one of our custom ops runs
 
 
 def is_tensor(value: object) -> bool:
@@ -23,10 +30,57 @@ def device_of(value: Any) -> Any:
     return value.device if is_tensor(value) else None
 
 
-def to_caller(result: NDArray[Any], device: Any) -> Any:
+def library_of(value: Any) -> Any:
+    return sys.modules["torch"] if is_tensor(value) else np
+
+
+def is_traced(value: Any) -> bool:
+    """Whether this is a tensor that torch.compile or torch.export is tracing."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return False
+    return torch.compiler.is_dynamo_compiling() or (type(value) is not torch.Tensor and torch.compiler.is_compiling())
+
+
+@cache
+def is_card(device: Any) -> bool:
+    """Whether the Triton kernels run on this device. On any other, tensors go through the CPU."""
+    if device is None or device.type != "cuda" or sys.modules["torch"].version.hip:
+        return False
+    try:
+        version = tuple(map(int, metadata.version("triton").split(".")[:2]))
+    except metadata.PackageNotFoundError:
+        return False
+    return version >= _OLDEST_TRITON and sys.modules["torch"].cuda.get_device_capability(device) >= _OLDEST_CARD
+
+
+def is_on(value: Any, card: Any) -> bool:
+    return card is not None and is_tensor(value) and value.device == card
+
+
+def kind_of(array: Any) -> str:
+    """NumPy's letter for the dtype of an array or a tensor."""
+    if not is_tensor(array):
+        return array.dtype.kind
+    if array.is_floating_point() or array.is_complex():
+        return "f" if array.is_floating_point() else "c"
+    return "b" if array.dtype == sys.modules["torch"].bool else "i"
+
+
+def to_floats(tensor: Any) -> Any:
+    """Real numbers in a dtype that the Triton kernels read, which holds what the CPU's kernels would."""
+    tensor = tensor.detach().resolve_neg()
+    if not tensor.is_floating_point():
+        return tensor.double()
+    return tensor.float() if tensor.itemsize == 1 else tensor
+
+
+def to_caller(result: Any, device: Any) -> Any:
     """A tensor on `device`; without one an array, or a NumPy scalar if it has no axes."""
     if device is None:
         return result if result.ndim else result[()]
+    if not isinstance(result, np.ndarray):
+        return result
     tensor = sys.modules["torch"].from_numpy(result)
     return tensor if device.type == "cpu" else tensor.to(device)
 

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gumbelmax.arguments.containers import device_of, to_caller, to_numbers
+from gumbelmax.arguments.containers import device_of, is_card, kind_of, library_of, to_caller, to_floats, to_numbers
 from gumbelmax.arguments.options import as_integer, as_temperature
 from gumbelmax.kernels.values import BFLOAT16, FLOAT16, Law
 
@@ -16,30 +16,38 @@ _CHECKED_AT_ONCE = 2**18
 
 
 class Distribution:
-    """A batch of distributions. Values are checked by the kernels as they read them; `refuse` names the cause."""
+    """A batch of distributions. Values are checked by the kernels as they read them; `refuse` names the cause.
 
-    __slots__ = ("axis", "batch_shape", "device", "dtype", "in_place", "law", "name", "rows", "size", "values")
+    With `stay`, a tensor that the Triton kernels can read stays where it is: `card` is then its device, and `values` a
+    tensor. Otherwise `card` is None and `values` is a NumPy array.
+    """
 
-    def __init__(self, weights: Any, logits: Any, temperature: Any = 1.0, axis: Any = -1) -> None:
+    __slots__ = ("axis", "batch_shape", "card", "device", "dtype", "in_place", "law", "name", "rows", "size", "values")
+
+    def __init__(
+        self, weights: Any, logits: Any, temperature: Any = 1.0, axis: Any = -1, *, stay: bool = False
+    ) -> None:
         if (weights is None) == (logits is None):
             raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
         self.name, given = ("weights", weights) if logits is None else ("logits", logits)
         self.law = Law(weights is None, as_temperature(temperature))
         self.device = device_of(given)
-        values, self.dtype = to_numbers(given, self.name)
+        self.card = self.device if stay and is_card(self.device) and given.numel() and kind_of(given) != "c" else None
+        self.dtype: Any
+        values, self.dtype = (to_floats(given), given.dtype) if self.card else to_numbers(given, self.name)
         if not values.ndim:
             raise ValueError(f"{self.name} is a single number; it must hold one for each item")
         if not -values.ndim <= as_integer(axis, "axis") < values.ndim:
-            raise ValueError(f"axis is {axis}, but {self.name} has shape {values.shape}")
+            raise ValueError(f"axis is {axis}, but {self.name} has shape {tuple(values.shape)}")
         self.axis = int(axis) % values.ndim
         if self.axis != values.ndim - 1:
-            values = np.moveaxis(values, self.axis, -1)
-        self.batch_shape, self.size = values.shape[:-1], values.shape[-1]
+            values = library_of(values).moveaxis(values, self.axis, -1)
+        self.batch_shape, self.size = tuple(values.shape[:-1]), values.shape[-1]
         self.rows = math.prod(self.batch_shape)
         if self.size > MAX_ITEMS:
             raise ValueError(f"{self.name} has {self.size} items in a row; the limit is 2**53")
-        self.values = _as_matrix(values, self.rows, self.size)
-        self.in_place = (
+        self.values: Any = (_as_tensor_matrix if self.card else _as_matrix)(values, self.rows, self.size)
+        self.in_place = not self.card and (
             self.values.ndim == 2
             and (self.values.strides[1] == self.dtype.itemsize or self.size == 1)
             and values.dtype == self.dtype
@@ -57,6 +65,13 @@ class Distribution:
         other.batch_shape, other.axis = (other.rows,), 1
         return other
 
+    def on_host(self) -> "Distribution":
+        if not self.card:
+            return self
+        given = self.values.reshape(*self.batch_shape, self.size).moveaxis(-1, self.axis)
+        weights, logits = (None, given) if self.law.is_logits else (given, None)
+        return Distribution(weights, logits, self.law.temperature, self.axis)
+
     def tile(self, start: int, stop: int, first: int, last: int) -> NDArray[Any]:
         """Items `first:last` of rows `start:stop`, as kernels read them: a view if `in_place`, else a copy."""
         if self.values.ndim == 2:
@@ -73,19 +88,21 @@ class Distribution:
             taken = self.values[(*np.unravel_index(rows, self.values.shape[:-1]), positions)]
         return taken.astype(self.dtype, copy=False)
 
-    def per_row(self, result: NDArray[Any]) -> Any:
+    def per_row(self, result: Any) -> Any:
         """One result for each row, in the caller's shape and container."""
         return to_caller(result.reshape(self.batch_shape), self.device)
 
-    def per_draw(self, result: NDArray[Any]) -> Any:
+    def per_draw(self, result: Any) -> Any:
         """Results `[rows, k]`, with the draws where the caller had the items."""
         shaped = result.reshape(*self.batch_shape, result.shape[1])
         if self.axis != len(self.batch_shape):
-            shaped = np.moveaxis(shaped, -1, self.axis)
+            shaped = library_of(shaped).moveaxis(shaped, -1, self.axis)
         return to_caller(shaped, self.device)
 
     def refuse(self, k: int, remedy: str = "") -> NoReturn:
         """Raise for the first bad value or, failing that, the first row with fewer than k items to draw."""
+        if self.card:
+            self.on_host().refuse(k, remedy)
         shortage = None
         at_once = max(1, _CHECKED_AT_ONCE // max(1, self.size))
         for start in range(0, self.rows, at_once):
@@ -123,6 +140,11 @@ def _as_matrix(values: NDArray[Any], rows: int, size: int) -> NDArray[Any]:
         return values.reshape((rows, size), copy=False)
     except ValueError:
         return values
+
+
+def _as_tensor_matrix(values: Any, rows: int, size: int) -> Any:
+    matrix = values.reshape(rows, size)
+    return matrix if matrix.stride(1) == 1 else matrix.contiguous()
 
 
 def readable(values: NDArray[Any]) -> NDArray[Any]:

@@ -6,9 +6,8 @@ import sys
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.arguments.containers import is_on, is_tensor, kind_of, to_numpy
 from gumbelmax.arguments.options import as_integer
 from gumbelmax.kernels.philox import Streams
 
@@ -24,16 +23,24 @@ _FIRST_STEP = np.zeros(1, np.uint64)
 _WIDE_GENERATORS = {"PCG64", "PCG64DXSM", "Philox", "SFC64"}  # their raw output has 64 bits, and is quick to get
 
 
-def _from_torch(generator: Any) -> int:
+def torch_seed(generator: Any, device: Any) -> Any:
+    """A seed as a tensor, from a torch generator or else the device's own. Drawing it does not wait for a card."""
     torch = sys.modules["torch"]
-    draw = torch.empty((), dtype=torch.int64, device="cpu" if generator is None else generator.device)
-    return int(draw.random_(-(2**63), None, generator=generator)) % 2**64
+    if generator is None:  # torch.compile traces no mention of one
+        return torch.randint(2**63 - 1, (), device=device)
+    return torch.randint(2**63 - 1, (), device=generator.device, generator=generator)
 
 
-def drawn_seed(seed: Seed, *, follow_torch: bool = False) -> Seed:
-    """Draw an integer seed from a generator or from fresh entropy. Other seeds pass through."""
+def _from_torch(generator: Any, card: Any) -> Any:
+    seed = torch_seed(generator, card or "cpu")
+    # Unsigned, it is known to be valid, so nobody has to wait for a kernel to check it.
+    return seed.view(sys.modules["torch"].uint64) if seed.device == card else int(seed)
+
+
+def drawn_seed(seed: Seed, *, follow_torch: bool = False, card: Any = None) -> Seed:
+    """Draw a seed from a generator or from fresh entropy: an integer, or a tensor on `card`. Others pass through."""
     if seed is None:
-        return _from_torch(None) if follow_torch else int.from_bytes(os.urandom(8))
+        return _from_torch(None, card) if follow_torch else int.from_bytes(os.urandom(8))
     if type(seed) is int:
         return seed
     if isinstance(seed, np.random.Generator):
@@ -43,7 +50,7 @@ def drawn_seed(seed: Seed, *, follow_torch: bool = False) -> Seed:
     if isinstance(seed, np.random.RandomState | np.random.SeedSequence | np.random.BitGenerator):
         raise TypeError(f"seed is a {type(seed).__name__}; pass an integer, or a Generator from np.random.default_rng")
     torch = sys.modules.get("torch")
-    return _from_torch(seed) if torch is not None and isinstance(seed, torch.Generator) else seed
+    return _from_torch(seed, card) if torch is not None and isinstance(seed, torch.Generator) else seed
 
 
 def as_word(value: Any, name: str, bits: int) -> int:
@@ -53,16 +60,18 @@ def as_word(value: Any, name: str, bits: int) -> int:
     return word
 
 
-def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...]) -> NDArray[np.uint64]:
-    """One word, or one for each row."""
+def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], card: Any) -> Any:
+    """One word, or one for each row. Those on the card stay there, for the kernels to check."""
     if type(value) is int:
         return np.array([as_word(value, name, bits)], np.uint64)
+    if is_on(value, card) and kind_of(value) == "i" and value.shape in ((), batch_shape):
+        return value.reshape(-1)
     try:
         words = to_numpy(value)
     except ValueError:
         raise ValueError(f"{name} is ragged; give one integer, or one for each row") from None
     if words.ndim == 0:
-        return np.array([as_word(value, name, bits)], np.uint64)
+        return np.array([as_word(words.item() if is_tensor(value) else value, name, bits)], np.uint64)
     if words.shape != batch_shape:
         raise ValueError(f"{name} has shape {words.shape}; give one integer, or one for each row: shape {batch_shape}")
     if words.dtype.kind not in "iu" or (words.size and (words.min() < 0 or int(words.max()) >> bits)):
@@ -73,23 +82,29 @@ def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...]) ->
     return np.require(words.ravel(), np.uint64, ["C", "A"])
 
 
-def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any = None) -> Streams:
+def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any = None, card: Any = None) -> Streams:
     """The noise for a batch. With a seed for each row, all use noise row 0, so a row's place does not matter."""
     if math.prod(batch_shape) > 2**ROW_BITS:
         raise ValueError(f"the batch has shape {batch_shape}; one call takes at most 2**{ROW_BITS} rows")
-    steps = _FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape)
-    seeds = _as_words(drawn_seed(seed, follow_torch=device is not None), "seed", SEED_BITS, batch_shape)
+    steps = _FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape, card)
+    seed = drawn_seed(seed, follow_torch=device is not None, card=card)
+    seeds = _as_words(seed, "seed", SEED_BITS, batch_shape, card)
     return Streams(seeds, 0, int(len(seeds) == 1), steps)
 
 
-def looped_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any) -> Streams:
-    """`as_streams` for functions that are called in loops, where a forgotten step would reuse the noise."""
-    drawn = drawn_seed(seed, follow_torch=device is not None)
-    if step is None and drawn is seed:
-        raise ValueError(
-            "a fixed seed needs step=, such as the position: with the same noise at every call, a loop is biased"
-        )
-    return as_streams(drawn, 0 if step is None else step, batch_shape)
+def require_step(seed: Seed, step: Step) -> Step:
+    """The step for functions that are called in loops, where a forgotten one would reuse the noise."""
+    if step is not None:
+        return step
+    if seed is None or isinstance(seed, (np.random.Generator, getattr(sys.modules.get("torch"), "Generator", ()))):
+        return 0
+    raise ValueError(
+        "a fixed seed needs step=, such as the position: with the same noise at every call, a loop is biased"
+    )
+
+
+def looped_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any, card: Any = None) -> Streams:
+    return as_streams(seed, require_step(seed, step), batch_shape, device, card)
 
 
 def streams_from(streams: Streams, start: int, stop: int) -> Streams:

@@ -13,11 +13,10 @@ from transformers import (
     TopPLogitsWarper,
 )
 
-from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import as_inputs, asked, decode_greedily, run_with, take_greedy
 from gumbelmax.kernels.philox import Streams, Tag
-from gumbelmax.sampling.tokens import as_settings, draw_tokens
+from gumbelmax.sampling.tokens import draw_tokens, token_batch
 from gumbelmax.search.tree import roots
 
 # The warpers that `sample_tokens` can stand in for, last first, with the attribute that holds each one's setting.
@@ -93,12 +92,10 @@ class _Picker:
         scores = self.leading(input_ids, scores)
         if self.record:
             self.scores.append(self.warpers(input_ids, scores))
-        copies, tokens = len(scores) // len(self.seeds), np.empty(len(scores), np.int64)
+        copies, tokens = len(scores) // len(self.seeds), scores.new_empty(len(scores), dtype=torch.int64)
         for copy in range(copies):  # a prompt's sequences take successive noise rows
-            batch = Distribution(None, scores[copy::copies])
+            batch = token_batch(scores[copy::copies])
             streams = Streams(self.seeds, copy, self.row_stride * copies, np.array([self.position], np.uint64))
-            tokens[copy::copies] = draw_tokens(batch, as_settings(batch, **self.settings), streams)
+            tokens[copy::copies] = batch.per_row(draw_tokens(batch, self.settings, streams))
         self.position += 1
-        return torch.full_like(scores, -torch.inf).scatter_(
-            1, torch.as_tensor(tokens[:, None], device=scores.device), 0.0
-        )
+        return torch.full_like(scores, -torch.inf).scatter_(1, tokens[:, None], 0.0)

@@ -29,6 +29,7 @@ from gumbelmax.kernels.toolkit.tracing import address, after, traced
 
 BLOCK = 64
 BLOCK_BITS = 6
+BELL_BITS, WAIT_BITS = 52, 32
 GROUP = WIDTH * BLOCK  # the items whose bells come from one vector call of Philox
 
 
@@ -43,7 +44,9 @@ def _exponential(bits: Lanes, count: int) -> Lanes:
 
 
 def bell_from_words(words: tuple[Lanes, ...]) -> Bell:
-    return Bell(_exponential(joined(words[0], words[1]) >> 12, 52) * (1 / BLOCK), words[2] & (BLOCK - 1))
+    return Bell(
+        _exponential(joined(words[0], words[1]) >> 64 - BELL_BITS, BELL_BITS) * (1 / BLOCK), words[2] & (BLOCK - 1)
+    )
 
 
 @traced
@@ -98,7 +101,7 @@ def _store_words(stream: Stream, blocks: Lanes, out: Pointer) -> None:
 @traced
 def noise_from(bell: Bell, position: Lanes, word: Lanes) -> Lanes:
     rings = bell.ringer.equals(position.view(np.uint64) & (BLOCK - 1))
-    return -log(bell.first + where(rings, 0.0, _exponential(word & LOW_WORD, 32)))
+    return -log(bell.first + where(rings, 0.0, _exponential(word & LOW_WORD, WAIT_BITS)))
 
 
 @traced

@@ -6,6 +6,7 @@ than p of the mass, and otherwise the race is run again among those. That takes 
 """
 
 import math
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ from gumbelmax.kernels.toolkit.tracing import (
 from gumbelmax.kernels.values import Law, widened
 
 TEMPERATURE, TOP_K, TOP_P, MIN_P, LEAST = range(5)  # the columns of a row's settings
+SETTINGS = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}  # with the value that turns each off
+LEAST_MIN_P = sys.float_info.min  # below it, min-p is off
 
 # A token's mass is its weight, with the heaviest as 2**40, rounded down: integers add up the same in any order.
 MASS_BITS = 40
@@ -174,7 +177,7 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
     temperature, top_k, top_p, least = settings[TEMPERATURE], int(settings[TOP_K]), settings[TOP_P], settings[LEAST]
     blocks = as_blocks(frozen, size, block_scratch(frozen.values))
     top, cut = -np.inf, least
-    if temperature > 0 and (top_k or top_p < 1 or settings[MIN_P] > 0):
+    if temperature > 0 and (top_k or top_p < 1 or settings[MIN_P] >= LEAST_MIN_P):
         if not bound_blocks(blocks, 0, blocks.total, space):
             return -1
         tops = each_lane(top)
@@ -183,7 +186,7 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
         top = largest(tops)
         if top_k:
             cut = least = _kth_largest(blocks, space, top_k, after(space, blocks.total + BLOCK))
-        if settings[MIN_P] > 0:
+        if settings[MIN_P] >= LEAST_MIN_P:
             drop = temperature * _log(settings[MIN_P])
             rounded = top + drop  # beside a huge logit, it may have been rounded down
             cut = max(cut, min(top, _just_above(rounded)) if rounded - top < drop else rounded)

@@ -1,5 +1,7 @@
 """Sampling with replacement."""
 
+import math
+import sys
 from functools import reduce
 from operator import or_
 from typing import Any
@@ -7,13 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import to_caller
+from gumbelmax.arguments.containers import is_card, is_traced, to_caller, to_numpy
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels import alias
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
+from gumbelmax.sampling import card_path
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.selection import first_k
 from gumbelmax.sampling.tiles import Tile, cut
@@ -26,7 +29,8 @@ class AliasTable:
     """One distribution, prepared for any number of independent draws at constant cost each.
 
     Building takes time and memory in proportion to the items. The table keeps no reference to its input and no
-    state between calls, so threads may share it.
+    state between calls, so threads may share it. A table for a CUDA tensor is built on the CPU, and then lives and
+    draws on the card.
 
     Parameters
     ----------
@@ -59,6 +63,9 @@ class AliasTable:
             self._entries, self._items, status = _build(batch)
         if status:
             batch.refuse(1)
+        if self._device is not None:
+            home = self._device if is_card(self._device) else sys.modules["torch"].device("cpu")
+            self._entries, self._items = to_caller(self._entries, home), to_caller(self._items, home)
 
     def __len__(self) -> int:
         return self._size
@@ -71,9 +78,23 @@ class AliasTable:
 
         The draws form one sequence in C order, so a larger `size` extends a smaller one.
         """
-        drawn = np.empty(() if size is None else as_shape(size, "size"), np.int64)
-        _draw(self._entries, self._items, as_streams(seed, step, (), self._device), drawn.reshape(1, -1))
-        return to_caller(drawn, self._device)
+        shape = () if size is None else as_shape(size, "size")
+        if is_traced(self._entries):
+            from gumbelmax.sampling import compiled
+
+            return compiled.alias_draws(self._entries, self._items, shape, seed, step, self._device)
+        return draws_from(self._entries, self._items, shape, seed, step, self._device)
+
+
+def draws_from(entries: Any, items: Any, shape: tuple[int, ...], seed: Seed, step: Step, device: Any) -> Any:
+    """Draws for `device`, from a table in arrays or, if there is a device, in tensors."""
+    card = entries.device if device is not None and is_card(entries.device) else None
+    streams = as_streams(seed, step, (), device, card)
+    if card:
+        return card_path().alias_draws(entries, items, math.prod(shape), streams).reshape(shape)
+    drawn = np.empty(shape, np.int64)
+    _draw(to_numpy(entries), to_numpy(items), streams, drawn.reshape(1, -1))
+    return to_caller(drawn, device)
 
 
 def _build(batch: Distribution) -> tuple[Positions, Positions, int]:

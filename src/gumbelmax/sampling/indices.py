@@ -5,12 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gumbelmax.arguments.containers import device_of, is_card, is_traced, library_of
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
 from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, Step, as_streams, drawn_seed
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.screened import first_one
 from gumbelmax.kernels.values import BAD_VALUE
+from gumbelmax.sampling import card_path
 from gumbelmax.sampling.alias import with_replacement
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.selection import first_k
@@ -90,14 +92,20 @@ def sample(
                 if winner >= 0:
                     return np.int64(winner)
 
-    batch = Distribution(weights, logits, temperature, axis)
+    if is_traced(weights if logits is None else logits if weights is None else None):
+        from gumbelmax.sampling import compiled
+
+        return compiled.sample((weights, logits, temperature, axis), k, replace, fill, seed, step)
+    if replace and is_card(device_of(weights if logits is None else logits)):
+        card_path().require_no_capture("replace=True builds its alias tables")
+    batch = Distribution(weights, logits, temperature, axis, stay=not replace)
     count = 1 if k is None else as_count(k, "k")
     if fill is not None and not -(2**63) <= as_integer(fill, "fill") < 2**63:
         raise ValueError(f"fill is {fill}; it must fit in int64")
-    streams = as_streams(seed, step, batch.batch_shape, batch.device)
+    streams = as_streams(seed, step, batch.batch_shape, batch.device, batch.card)
     winners = draw(batch, count, streams, replace=replace, padded=fill is not None)
     if fill is not None and fill != -1:
-        winners[winners < 0] = fill
+        winners = library_of(winners).where(winners < 0, fill, winners)
     return batch.per_row(winners) if k is None else batch.per_draw(winners)
 
 
@@ -122,12 +130,16 @@ def draw(batch: Distribution, k: int, streams: Streams, *, replace: bool = False
     if not batch.size:
         return np.full((batch.rows, k), -1, np.int64)
     # With k=0 one is drawn all the same, which checks the values.
-    if replace:
-        winners, status = with_replacement(batch, max(k, 1), streams)
+    count = max(k, 1) if replace else min(max(k, 1), batch.size)
+    if batch.card:
+        winners, ok = card_path().first_k(batch, count, streams, 0 if padded else k)
     else:
-        winners, status = first_k(batch, min(max(k, 1), batch.size), streams)
-    if status & BAD_VALUE or (status and k and not padded):
+        winners, status = (with_replacement if replace else first_k)(batch, count, streams)
+        ok = not (status & BAD_VALUE or (status and k and not padded))
+    if not ok:
         batch.refuse(needed, remedy)
-    if k > winners.shape[1]:
-        return np.pad(winners, ((0, 0), (0, k - winners.shape[1])), constant_values=-1)
+    if k > count:
+        library = library_of(winners)
+        padding = library.full((batch.rows, k - count), -1, dtype=winners.dtype, device=winners.device)
+        return library.hstack((winners, padding))
     return winners if k else winners[:, :0]

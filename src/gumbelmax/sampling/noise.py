@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import device_of, to_caller, to_numpy
+from gumbelmax.arguments.containers import device_of, is_card, is_traced, to_caller, to_numpy
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.clocks import fill_noise
 from gumbelmax.kernels.truncation import fill_truncated
+from gumbelmax.sampling import card_path
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -32,8 +33,15 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
     True
     """
     shape, device = as_shape(shape, "shape"), device_of(like)
-    streams = as_streams(seed, step, shape[:-1], device)
+    if is_traced(like):
+        from gumbelmax.sampling import compiled
+
+        return compiled.gumbel_noise(shape, seed, step, device)
     rows, size = math.prod(shape[:-1]), math.prod(shape[-1:])
+    card = device if rows * size and is_card(device) else None
+    streams = as_streams(seed, step, shape[:-1], device, card)
+    if card:
+        return card_path().noise(shape[:-1], rows, size, streams, card).reshape(shape)
     noise = np.empty((rows, size))
 
     def work(tile: Tile) -> None:

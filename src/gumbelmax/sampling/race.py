@@ -3,13 +3,16 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from gumbelmax.arguments.containers import is_traced, library_of
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.draws import Draws, Total, summarise
+from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.totals import total_weights
+from gumbelmax.sampling import card_path
 from gumbelmax.sampling.indices import draw
-from gumbelmax.sampling.ordering import exact_keys
+from gumbelmax.sampling.ordering import Positions, exact_keys
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -37,22 +40,20 @@ def race(
     >>> float(draws.threshold), draws.estimation_weights
     (-inf, array([1., 1., 1.]))
     """
-    batch, k = Distribution(weights, logits, temperature, axis), as_count(k, "k")
-    streams = as_streams(seed, step, batch.batch_shape, batch.device)
+    if is_traced(weights if logits is None else logits if weights is None else None):
+        from gumbelmax.sampling import compiled
+
+        return compiled.race((weights, logits, temperature, axis), k, seed, step)
+    batch, k = Distribution(weights, logits, temperature, axis, stay=True), as_count(k, "k")
+    streams = as_streams(seed, step, batch.batch_shape, batch.device, batch.card)
     if k > batch.size and batch.rows:
         batch.refuse(k)
     winners = draw(batch, k + 1, streams, padded=True)  # one more, whose key is the threshold
-    if k and (winners[:, k - 1] < 0).any():
+    if k and not (card_path().holds if batch.card else bool)((winners[:, k - 1] >= 0).all()):
         batch.refuse(k)
-    found = np.flatnonzero(winners >= 0)
-    rows, positions = found // (k + 1), winners.ravel()[found]
-    keys = exact_keys(batch.take(rows, positions), batch.law, streams, rows, positions)
-    if len(found) < winners.size:
-        keys, present = np.full((3, winners.size), -np.inf), keys
-        keys[:, found] = present
-    summary = summarise(keys.reshape(3, *winners.shape), total_weight(batch), batch.law)
+    summary = summarise(keys_of(batch, streams, winners), total_weight(batch), batch.law)
     return Draws(
-        items=batch.per_draw(np.ascontiguousarray(winners[:, :k])),
+        items=batch.per_draw(library_of(winners).asarray(winners[:, :k], copy=True)),
         keys=batch.per_draw(summary.keys),
         log_probs=batch.per_draw(summary.log_probs),
         threshold=batch.per_row(summary.threshold),
@@ -61,10 +62,25 @@ def race(
     )
 
 
+def keys_of(batch: Distribution, streams: Streams, winners: Positions) -> NDArray[np.float64]:
+    """The `exact_keys` `[3, rows, k]` of each row's winners; -inf for the padding."""
+    if batch.card:
+        return card_path().keys_of(batch, streams, winners)
+    found = np.flatnonzero(winners >= 0)
+    rows, positions = found // winners.shape[1], winners.ravel()[found]
+    keys = exact_keys(batch.take(rows, positions), batch.law, streams, rows, positions)
+    if len(found) < winners.size:
+        keys, present = np.full((3, winners.size), -np.inf), keys
+        keys[:, found] = present
+    return keys.reshape(3, *winners.shape)
+
+
 def total_weight(batch: Distribution) -> Total:
     """Each row's total tempered weight."""
     if not (batch.rows and batch.size and batch.law.temperature):
         return Total.of_nothing(batch.rows)
+    if batch.card:
+        return Total(*card_path().total_weight(batch))
     threads = threads_for(batch.rows * (30 + 0.4 * batch.size))
     tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place)
     pieces = {first: index for index, first in enumerate(sorted({tile.first for tile in tiles}))}

@@ -1,18 +1,18 @@
 """`sample_tokens`: one token from each row of truncated logits."""
 
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.arguments.containers import is_on, is_traced, kind_of, to_numpy
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.seeds import Seed, Step, looped_streams, streams_from
 from gumbelmax.kernels import tokens
 from gumbelmax.kernels.keys import LOWEST_KEY, MAX_TEMPERATURE, MIN_TEMPERATURE
 from gumbelmax.kernels.philox import Streams
+from gumbelmax.sampling import card_path
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.tiles import Tile, cut
@@ -20,16 +20,15 @@ from gumbelmax.threads import run_all, threads_for
 
 _LARGE_K = 600  # from here NumPy's partition finds top-k's cut sooner than the kernel's heap
 
-# For each setting: the value that turns it off, its test, and that in words.
-_SETTINGS: dict[str, tuple[float, Any, str]] = {
+# Each setting's test, and that in words.
+_RULES: dict[str, tuple[Any, str]] = {
     "temperature": (
-        1.0,
         lambda t: (t == 0) | ((t >= MIN_TEMPERATURE) & (t <= MAX_TEMPERATURE)),
         f"0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}",
     ),
-    "top_k": (0, lambda k: k >= 0, "an integer of at least 1, or 0 for no limit"),
-    "top_p": (1.0, lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
-    "min_p": (0.0, lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
+    "top_k": (lambda k: k >= 0, "an integer of at least 1, or 0 for no limit"),
+    "top_p": (lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
+    "min_p": (lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
 }
 
 
@@ -68,39 +67,70 @@ def sample_tokens(
     >>> sample_tokens(logits, top_k=[1, 0], top_p=[1.0, 0.5], seed=[7, 8], step=0)
     array([0, 2])
     """
-    batch = Distribution(None, logits)
-    settings = as_settings(batch, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
-    return batch.per_row(draw_tokens(batch, settings, looped_streams(seed, step, batch.batch_shape, batch.device)))
+    given = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "min_p": min_p}
+    if is_traced(logits):
+        from gumbelmax.sampling import compiled
+
+        return compiled.sample_tokens(logits, given, seed, step)
+    batch = token_batch(logits)
+    streams = looped_streams(seed, step, batch.batch_shape, batch.device, batch.card)
+    return batch.per_row(draw_tokens(batch, given, streams))
 
 
-def as_settings(batch: Distribution, **given: Any) -> NDArray[np.float64]:
-    """The kernel's settings: one row for all, or one for each."""
-    columns: list[Any] = []
-    for name, (off, is_valid, rule) in _SETTINGS.items():
-        value = given.get(name)
-        if value is None:
-            value = off
-        elif type(value) not in (int, type(off)):
-            value = to_numpy(value)
-            if value.dtype.kind not in ("iu" if name == "top_k" else "iuf"):
-                raise TypeError(f"{name} has dtype {value.dtype}; it must be {rule}")
-            if value.shape not in ((), batch.batch_shape):
-                raise ValueError(f"{name} has shape {value.shape}; give one, or one for each row: {batch.batch_shape}")
-            value = value.astype(np.float64) if value.ndim else value.item()
-        if isinstance(value, np.ndarray):
+def token_batch(logits: Any) -> Distribution:
+    batch = Distribution(None, logits, stay=True)
+    if batch.card and batch.size > card_path().MAX_VOCABULARY:
+        card_path().require_no_capture(f"a vocabulary of over {card_path().MAX_VOCABULARY:,} tokens is sampled")
+        return batch.on_host()
+    return batch
+
+
+def _as_setting(name: str, value: Any, batch: Distribution) -> Any:
+    """None if it is off, a number, or a flat array. A tensor on the card stays there, for the kernel to check."""
+    (is_valid, rule), off = _RULES[name], tokens.SETTINGS[name]
+    if value is None:
+        return None
+    if type(value) not in (int, type(off)):
+        value = value if (stays := is_on(value, batch.card)) else to_numpy(value)
+        if kind_of(value) not in ("iu" if name == "top_k" else "iuf"):
+            raise TypeError(f"{name} has dtype {value.dtype}; it must be {rule}")
+        if (shape := tuple(value.shape)) not in ((), batch.batch_shape):
+            raise ValueError(f"{name} has shape {shape}; give one, or one for each row: {batch.batch_shape}")
+        if stays:
+            return value.detach().reshape(-1)
+        if shape:
+            value = value.astype(np.float64)
             require(is_valid(value), name, value, f"it must be {rule}")
-            value = value.ravel()
-        elif not is_valid(value):
-            raise ValueError(f"{name} is {value}; it must be {rule}")
-        columns.append(value)
-    columns[tokens.TOP_K] = columns[tokens.TOP_K] * (columns[tokens.TOP_K] < batch.size)
-    columns[tokens.MIN_P] = columns[tokens.MIN_P] * (columns[tokens.MIN_P] >= sys.float_info.min)
-    if np.ndarray in map(type, columns):
-        return np.stack(np.broadcast_arrays(*columns, LOWEST_KEY), 1)
-    return np.array([[*columns, LOWEST_KEY]])
+            return (value * (value < batch.size) if name == "top_k" else value).astype(type(off)).ravel()
+        value = value.item()
+    if not is_valid(value):
+        raise ValueError(f"{name} is {value}; it must be {rule}")
+    return None if value == off or (name == "top_k" and value >= batch.size) else type(off)(value)
 
 
-def draw_tokens(batch: Distribution, settings: NDArray[np.float64], streams: Streams) -> Positions:
+def draw_tokens(batch: Distribution, given: dict[str, Any], streams: Streams) -> Positions:
+    """One token for each row of a `token_batch`, under the settings given by name."""
+    settings = [_as_setting(name, given.get(name), batch) for name in tokens.SETTINGS]
+    if not batch.card:
+        columns = [off if own is None else own for own, off in zip(settings, tokens.SETTINGS.values(), strict=True)]
+        if np.ndarray in map(type, columns):
+            return _on_host(batch, np.stack(np.broadcast_arrays(*columns, LOWEST_KEY), 1), streams)
+        return _on_host(batch, np.array([[*columns, LOWEST_KEY]]), streams)
+    temperature, *filters = 1.0 if settings[0] is None else settings[0], *settings[1:]
+    if isinstance(temperature, float) and all(setting is None for setting in filters):
+        batch.law = batch.law._replace(temperature=temperature + 0.0)
+        return draw(batch, 1, streams)[:, 0]
+    drawn, ok = card_path().draw_tokens(batch, (temperature, *filters), streams)
+    if not ok:
+        batch = batch.on_host()
+        for name in tokens.SETTINGS:
+            _as_setting(name, given.get(name), batch)
+        batch.refuse(1)
+    return drawn
+
+
+def _on_host(batch: Distribution, settings: NDArray[np.float64], streams: Streams) -> Positions:
+    """`settings` has one row for all, or one for each."""
     if not (batch.rows and batch.size):
         return draw(batch, 1, streams)[:, 0]
     if batch.size > tokens.MAX_VOCABULARY and (settings[:, tokens.TOP_P] < 1).any():

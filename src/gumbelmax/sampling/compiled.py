@@ -1,0 +1,176 @@
+"""The sampling functions as torch custom ops, which they turn into while torch.compile traces them.
+
+Each op calls its public function, so arguments are checked by the same code, when the graph runs. The ops are pure:
+a seed of None is drawn in the graph, before them.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import gumbelmax as gm
+from gumbelmax.arguments.containers import IN_COMPILED_CODE
+from gumbelmax.arguments.options import as_count, as_integer, as_temperature
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
+from gumbelmax.draws import Draws
+from gumbelmax.kernels.tokens import SETTINGS
+from gumbelmax.sampling.alias import draws_from
+
+_WORD = 2**32  # an op's integers are signed, so a seed travels in halves
+
+
+def _split(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | None], list[int]]:
+    """A seed and a step as an op takes them: each a tensor, or else integers."""
+    seed = torch_seed(seed, device) if seed is None else drawn_seed(seed)
+    tensors = [_as_tensor(seed, torch.uint64), _as_tensor(step, torch.int64)]
+    whole_seed = as_integer(seed, "seed") if tensors[0] is None else 0
+    return tensors, [whole_seed // _WORD, whole_seed % _WORD, as_integer(step, "step") if tensors[1] is None else 0]
+
+
+def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor | None:
+    if isinstance(value, list | tuple):
+        return torch.tensor(value, dtype=dtype)
+    return torch.as_tensor(value).detach() if isinstance(value, Tensor | np.ndarray) else None
+
+
+def _call(function: Callable[..., Any], tensors: Sequence[Tensor | None], words: Sequence[int], **more: Any) -> Any:
+    seed, step = words[0] * _WORD + words[1], words[2]
+    token = IN_COMPILED_CODE.set(True)
+    try:
+        return function(seed=_either(tensors[0], seed), step=_either(tensors[1], step), **more)
+    finally:
+        IN_COMPILED_CODE.reset(token)
+
+
+def _either(tensor: Tensor | None, number: float) -> Any:
+    return number if tensor is None else tensor
+
+
+def _law(weights: Any, logits: Any, temperature: Any, axis: Any) -> tuple[Tensor, bool, float, int]:
+    values = logits if weights is None else weights
+    return values.detach(), weights is None, as_temperature(temperature), as_integer(axis, "axis")
+
+
+def _named(values: Tensor, is_logits: bool, temperature: float, axis: int) -> dict[str, Any]:
+    return {"logits" if is_logits else "weights": values, "temperature": temperature, "axis": axis}
+
+
+def _result(values: Tensor, axis: int, k: int | None, dtype: torch.dtype) -> Tensor:
+    """An empty tensor with `k` in place of the items, or without their axis."""
+    axis %= values.ndim
+    return values.new_empty((*values.shape[:axis], *([] if k is None else [k]), *values.shape[axis + 1 :]), dtype=dtype)
+
+
+@torch.library.custom_op("gumbelmax::sample", mutates_args=())
+def _sample(
+    values: Tensor,
+    is_logits: bool,
+    temperature: float,
+    axis: int,
+    k: int | None,
+    replace: bool,
+    fill: int | None,
+    tensors: Sequence[Tensor | None],
+    words: Sequence[int],
+) -> Tensor:
+    law = _named(values, is_logits, temperature, axis)
+    return _call(gm.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
+
+
+@_sample.register_fake
+def _(values: Tensor, is_logits: bool, temperature: float, axis: int, k: int | None, *_: Any) -> Tensor:
+    return _result(values, axis, k, torch.int64)
+
+
+def sample(law: tuple[Any, ...], k: Any, replace: bool, fill: Any, seed: Seed, step: Step) -> Tensor:
+    law, k = _law(*law), None if k is None else as_count(k, "k")
+    return _sample(*law, k, bool(replace), fill, *_split(seed, step, law[0].device))
+
+
+@torch.library.custom_op("gumbelmax::race", mutates_args=())
+def _race(
+    values: Tensor,
+    is_logits: bool,
+    temperature: float,
+    axis: int,
+    k: int,
+    tensors: Sequence[Tensor | None],
+    words: Sequence[int],
+) -> list[Tensor]:
+    draws = _call(gm.race, tensors, words, k=k, **_named(values, is_logits, temperature, axis))
+    fields = draws.items, draws.keys, draws.log_probs, draws.threshold, draws._log_inclusion
+    return [field.clone(memory_format=torch.contiguous_format) for field in fields]
+
+
+@_race.register_fake
+def _(values: Tensor, is_logits: bool, temperature: float, axis: int, k: int, *_: Any) -> list[Tensor]:
+    reals = [_result(values, axis, length, torch.float64) for length in (k, k, None, k)]
+    return [_result(values, axis, k, torch.int64), *reals]
+
+
+def race(law: tuple[Any, ...], k: Any, seed: Seed, step: Step) -> Draws:
+    law = _law(*law)
+    items, keys, log_probs, threshold, inclusion = _race(*law, as_count(k, "k"), *_split(seed, step, law[0].device))
+    return Draws(items, keys, log_probs, threshold, inclusion, law[3] % law[0].ndim)
+
+
+@torch.library.custom_op("gumbelmax::sample_tokens", mutates_args=())
+def _sample_tokens(
+    logits: Tensor,
+    options: Sequence[Tensor | None],
+    temperature: float,
+    top_k: int,
+    top_p: float,
+    min_p: float,
+    tensors: Sequence[Tensor | None],
+    words: Sequence[int],
+) -> Tensor:
+    given = dict(zip(SETTINGS, map(_either, options, (temperature, top_k, top_p, min_p)), strict=True))
+    return _call(gm.sample_tokens, tensors, words, logits=logits, **given)
+
+
+@_sample_tokens.register_fake
+def _(logits: Tensor, *_: Any) -> Tensor:
+    return _result(logits, -1, None, torch.int64)
+
+
+def sample_tokens(logits: Any, given: dict[str, Any], seed: Seed, step: Step) -> Tensor:
+    options, numbers = [], []
+    for name, default in SETTINGS.items():
+        value = given[name]
+        options.append(_as_tensor(value, torch.float64 if isinstance(default, float) else torch.int64))
+        numbers.append(default if value is None or options[-1] is not None else value)
+    return _sample_tokens(logits.detach(), options, *numbers, *_split(seed, require_step(seed, step), logits.device))
+
+
+@torch.library.custom_op("gumbelmax::gumbel_noise", mutates_args=())
+def _gumbel_noise(like: Tensor, shape: Sequence[int], tensors: Sequence[Tensor | None], words: Sequence[int]) -> Tensor:
+    return _call(gm.gumbel_noise, tensors, words, shape=shape, like=like)
+
+
+@_gumbel_noise.register_fake
+def _(like: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
+    return like.new_empty(shape, dtype=torch.float64)
+
+
+def gumbel_noise(shape: tuple[int, ...], seed: Seed, step: Step, device: torch.device) -> Tensor:
+    return _gumbel_noise(torch.empty(0, device=device), shape, *_split(seed, step, device))
+
+
+@torch.library.custom_op("gumbelmax::alias_draws", mutates_args=())
+def _alias_draws(
+    entries: Tensor, items: Tensor, shape: Sequence[int], tensors: Sequence[Tensor | None], words: Sequence[int]
+) -> Tensor:
+    return _call(draws_from, tensors, words, entries=entries, items=items, shape=tuple(shape), device=entries.device)
+
+
+@_alias_draws.register_fake
+def _(entries: Tensor, items: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
+    return entries.new_empty(shape)
+
+
+def alias_draws(entries: Any, items: Any, shape: tuple[int, ...], seed: Seed, step: Step, device: Any) -> Tensor:
+    return _alias_draws(entries, items, shape, *_split(seed, step, entries.device)).to(device)
