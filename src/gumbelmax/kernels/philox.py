@@ -25,6 +25,10 @@ class Tag(IntEnum):
     NODE = 5
     TRUNCATED = 6
     STAGE = 7
+    BOX = 8
+    UNARY = 9
+    POSTERIOR = 10
+    JUMP = 11
 
 
 class Stream(NamedTuple):

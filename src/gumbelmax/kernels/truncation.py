@@ -1,4 +1,4 @@
-"""Gumbel keys held below a bound, and with them the keys of a search node's children."""
+"""Gumbel keys held below a bound, and with them the noise behind a winner and the keys of a node's children."""
 
 import numpy as np
 
@@ -34,6 +34,46 @@ def fill_truncated(locations: FloatRows, uppers: FloatRows, streams: Streams, ou
             count = out.shape[1] - at
             location, upper = load_part(address(locations, row, at), count), load_part(address(uppers, row, at), count)
             store_part(address(out, row, at), count, _truncated(location, upper, stream_of(streams, row), at))
+
+
+@traced
+def _fresh(stream: Stream, positions: Lanes) -> Lanes:
+    w0, w1, _, _ = random_words(stream, Tag.POSTERIOR, positions)
+    return noise_from_bits(joined(w0, w1))
+
+
+@traced
+def _given_winner(
+    values: Lanes, law: Law, stream: Stream, first: Lanes, winner: Lanes, top: Lanes, best: Lanes
+) -> Lanes:
+    positions = first + lane_numbers()
+    tying = (top - logits_of(values, law)) / law.temperature + best  # the noise that reaches the best key
+    return where(positions.equals(winner), tying, _held_below(tying, _fresh(stream, positions)))
+
+
+@kernel
+def fill_posterior(
+    values: ValueRows,
+    law: Law,
+    sources: Integers,
+    winners: Integers,
+    totals: FloatRows,
+    streams: Streams,
+    first: int,
+    out: FloatRows,
+) -> None:
+    """Write the noise of items from `first` on, given the winners. Row `r` races `values[sources[r]]`.
+
+    The best key is Gumbel around log Z whoever wins. `totals` holds each source's top logit and log Z less that.
+    """
+    for row in range(len(out)):
+        stream, source = stream_of(streams, row), sources[row]
+        best = totals[source, 1] + _fresh(stream, winners[row])
+        for at in range(0, out.shape[1], WIDTH):
+            count = out.shape[1] - at
+            some = load_part(address(values, source, first + at), count)
+            noise = _given_winner(some, law, stream, first + at, winners[row], totals[source, 0], best)
+            store_part(address(out, row, at), count, noise)
 
 
 @traced

@@ -1,0 +1,41 @@
+"""Arrays of real numbers that callers pass, or that their callbacks return."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.containers import to_numbers
+from gumbelmax.arguments.distribution import readable
+from gumbelmax.arguments.indices import require
+from gumbelmax.arguments.options import as_temperature
+
+
+def as_reals(value: Any, name: str) -> NDArray[np.float64]:
+    """A writable or read-only float64 array in C order. It may be the caller's own."""
+    if type(value) is not np.ndarray or value.dtype != np.float64:
+        if np.ma.is_masked(value):
+            raise TypeError(f"{name} has masked entries; fill them with numbers")
+        array, dtype = to_numbers(value, name)
+        value = readable(array.astype(dtype, copy=False)) if dtype.itemsize == 2 else array
+    return np.require(value, np.float64, ["C", "A", "E"])
+
+
+def as_log_potentials(value: Any, name: str) -> NDArray[np.float64]:
+    potentials = as_reals(value, name)
+    if not potentials.max(initial=0) < np.inf:
+        listed = np.atleast_1d(potentials)
+        require(listed < np.inf, name, listed, "it must be finite, or -inf to forbid a label")
+    return potentials
+
+
+def as_positive_temperature(value: Any, reason: str) -> float:
+    if not (temperature := as_temperature(value)):
+        raise ValueError(f"temperature is 0, where {reason}; it must be positive")
+    return temperature
+
+
+def require_callable(**callbacks: Any) -> None:
+    for name, callback in callbacks.items():
+        if not callable(callback):
+            raise TypeError(f"{name} must be a function, not {type(callback).__name__}")

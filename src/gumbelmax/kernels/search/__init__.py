@@ -1,0 +1,1 @@
+"""Kernels for races whose items cannot be listed: boxes, chains and graphs."""

@@ -1,0 +1,82 @@
+"""`posterior_noise`: the noise behind an observed winner."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gumbelmax.arguments.containers import to_caller, to_numpy
+from gumbelmax.arguments.distribution import Distribution, readable
+from gumbelmax.arguments.indices import require
+from gumbelmax.arguments.reals import as_positive_temperature
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
+from gumbelmax.kernels.truncation import fill_posterior
+from gumbelmax.sampling.indices import draw
+from gumbelmax.sampling.race import total_weight
+from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.threads import run_all, threads_for
+
+
+def posterior_noise(
+    logits: ArrayLike | None = None,
+    observed: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    temperature: float = 1.0,
+    seed: Seed = None,
+    step: Step = 0,
+) -> Any:
+    """Draw a race's Gumbel noise, given that item `observed` won it.
+
+    `argmax(logits / temperature + noise)` is `observed`. Add the same noise to other logits for a counterfactual: what
+    would have won under those. A masked item's noise is fresh, since the outcome says nothing about it.
+
+    Parameters
+    ----------
+    logits
+        `[..., n]`; -inf masks an item. Or give `weights=`.
+    observed
+        The index of each row's winner. It broadcasts with the rows, so repeating it gives many draws for one row.
+
+    Returns
+    -------
+    float64 noise `[..., n]`: a tensor for a tensor, and otherwise a NumPy array.
+
+    Examples
+    --------
+    >>> before, after = np.log([0.5, 0.3, 0.2]), np.log([0.2, 0.3, 0.5])
+    >>> noise = posterior_noise(before, np.full(100_000, 0), seed=0)
+    >>> bool(((before + noise).argmax(-1) == 0).all())
+    True
+    >>> float(np.mean((after + noise).argmax(-1) == 0).round(1))
+    0.4
+    """
+    batch = Distribution(weights, logits, as_positive_temperature(temperature, "the noise plays no part"))
+    draw(batch, 1, as_streams(0, 0, batch.batch_shape))  # the quickest check of the values
+    if observed is None or ((winners := to_numpy(observed)).size and winners.dtype.kind not in "iu"):
+        raise TypeError("observed must be the integer index of each row's winner")
+    try:
+        shape = np.broadcast_shapes(batch.batch_shape, winners.shape)
+    except ValueError:
+        raise ValueError(
+            f"observed has shape {winners.shape}; give one index for each row: shape {batch.batch_shape}"
+        ) from None
+    winners = np.broadcast_to(winners, shape or 1)
+    require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
+    sources = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).flatten()
+    values, flat = batch.tile(0, batch.rows, 0, batch.size), winners.astype(np.int64).ravel()
+    possible = readable(values[sources, flat]) > (-np.inf if batch.law.is_logits else 0)
+    require(possible.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
+
+    streams, total = as_streams(seed, step, shape, batch.device), total_weight(batch)
+    totals, noise = np.stack([total.top, np.log(total.relative)], 1), np.empty((len(flat), batch.size))
+
+    def work(tile: Tile) -> None:
+        rows, own = slice(tile.start, tile.stop), streams_from(streams, tile.start, tile.stop)
+        out = noise[rows, tile.first : tile.last]
+        fill_posterior(values, batch.law, sources[rows], flat[rows], totals, own, tile.first, out)
+
+    if noise.size:
+        threads = threads_for(len(flat) * (100 + 5 * batch.size))
+        run_all(work, cut(len(flat), batch.size, threads), threads)
+    return to_caller(noise.reshape(*shape, batch.size), batch.device)
