@@ -20,7 +20,7 @@ _MODULES = {
     "truncated_gumbel": "sampling.noise",
     "beam_sample": "search.sequences",
     "iter_distinct": "search.sequences",
-    "posterior_noise": "sampling.posterior",
+    "posterior_noise": "search.posterior",
     "astar_sample": "search.astar",
     "AStarSamples": "search.astar",
     "log_partition": "search.partition",
@@ -64,7 +64,6 @@ if TYPE_CHECKING:
     from gumbelmax.sampling.indices import sample as sample
     from gumbelmax.sampling.noise import gumbel_noise as gumbel_noise
     from gumbelmax.sampling.noise import truncated_gumbel as truncated_gumbel
-    from gumbelmax.sampling.posterior import posterior_noise as posterior_noise
     from gumbelmax.sampling.race import race as race
     from gumbelmax.sampling.tokens import sample_tokens as sample_tokens
     from gumbelmax.search.astar import AStarSamples as AStarSamples
@@ -77,6 +76,7 @@ if TYPE_CHECKING:
     from gumbelmax.search.partition import log_partition as log_partition
     from gumbelmax.search.perturbation import PerturbedStates as PerturbedStates
     from gumbelmax.search.perturbation import perturb_and_map as perturb_and_map
+    from gumbelmax.search.posterior import posterior_noise as posterior_noise
     from gumbelmax.search.sequences import beam_sample as beam_sample
     from gumbelmax.search.sequences import iter_distinct as iter_distinct
     from gumbelmax.tables.rows import sample_rows as sample_rows

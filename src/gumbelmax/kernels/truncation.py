@@ -1,4 +1,4 @@
-"""Gumbel keys held below a bound, and with them the noise behind a winner and the keys of a node's children."""
+"""Gumbel keys held below a bound, and with them the keys of a search node's children."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from gumbelmax.kernels.values import Law, logits_of
 _NODE = int(Tag.NODE)
 
 
-def _held_below(upper: Lanes, keys: Lanes) -> Lanes:
+def held_below(upper: Lanes, keys: Lanes) -> Lanes:
     """Keys as they would be given that they lie below `upper`: their clocks start once its own has rung."""
     share = exp(minimum(upper - keys, keys - upper))
     rounded = 1.0 + share  # the quotient undoes this rounding, so that a tiny share still counts
@@ -24,7 +24,7 @@ def _held_below(upper: Lanes, keys: Lanes) -> Lanes:
 @traced
 def _truncated(locations: Lanes, uppers: Lanes, stream: Stream, first: Lanes) -> Lanes:
     w0, w1, _, _ = random_words(stream, Tag.TRUNCATED, first + lane_numbers())
-    return _held_below(uppers, locations + noise_from_bits(joined(w0, w1)))
+    return held_below(uppers, locations + noise_from_bits(joined(w0, w1)))
 
 
 @kernel
@@ -34,46 +34,6 @@ def fill_truncated(locations: FloatRows, uppers: FloatRows, streams: Streams, ou
             count = out.shape[1] - at
             location, upper = load_part(address(locations, row, at), count), load_part(address(uppers, row, at), count)
             store_part(address(out, row, at), count, _truncated(location, upper, stream_of(streams, row), at))
-
-
-@traced
-def _fresh(stream: Stream, positions: Lanes) -> Lanes:
-    w0, w1, _, _ = random_words(stream, Tag.POSTERIOR, positions)
-    return noise_from_bits(joined(w0, w1))
-
-
-@traced
-def _given_winner(
-    values: Lanes, law: Law, stream: Stream, first: Lanes, winner: Lanes, top: Lanes, best: Lanes
-) -> Lanes:
-    positions = first + lane_numbers()
-    tying = (top - logits_of(values, law)) / law.temperature + best  # the noise that reaches the best key
-    return where(positions.equals(winner), tying, _held_below(tying, _fresh(stream, positions)))
-
-
-@kernel
-def fill_posterior(
-    values: ValueRows,
-    law: Law,
-    sources: Integers,
-    winners: Integers,
-    totals: FloatRows,
-    streams: Streams,
-    first: int,
-    out: FloatRows,
-) -> None:
-    """Write the noise of items from `first` on, given the winners. Row `r` races `values[sources[r]]`.
-
-    The best key is Gumbel around log Z whoever wins. `totals` holds each source's top logit and log Z less that.
-    """
-    for row in range(len(out)):
-        stream, source = stream_of(streams, row), sources[row]
-        best = totals[source, 1] + _fresh(stream, winners[row])
-        for at in range(0, out.shape[1], WIDTH):
-            count = out.shape[1] - at
-            some = load_part(address(values, source, first + at), count)
-            noise = _given_winner(some, law, stream, first + at, winners[row], totals[source, 0], best)
-            store_part(address(out, row, at), count, noise)
 
 
 @traced
@@ -106,7 +66,7 @@ def _children(
     behind = (key.rounded - best.rounded + (key.error - best.error)) / law.temperature
     # The share of its clock that is left once the first child's has rung. That child keeps its parent's key.
     left = exp_and_complement(minimum(behind, 0.0))[1]
-    return where(left > 1e-300, _held_below(parent_key, log_probs + noise - log(left)), parent_key), log_probs
+    return where(left > 1e-300, held_below(parent_key, log_probs + noise - log(left)), parent_key), log_probs
 
 
 @kernel

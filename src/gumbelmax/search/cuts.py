@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gumbelmax._loading import LOADING
 from gumbelmax.arguments.indices import as_array, require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.reals import as_reals
@@ -42,7 +43,8 @@ class CutSolver(Solver):
     """
 
     def __init__(self, shape: int | tuple[int, ...], edges: ArrayLike, couplings: ArrayLike) -> None:
-        from gumbelmax.search.flows import proven_labels  # needs the extra
+        with LOADING:
+            from gumbelmax.search.flows import proven_labels  # needs the extra
 
         self._proven_labels, self._shape = proven_labels, _as_variables(shape)
         size, pairs = math.prod(self._shape), as_array(edges, "edges", "iu")

@@ -9,6 +9,8 @@ from gumbelmax.kernels.toolkit.tracing import address
 
 OPEN = -1
 
+_NEARBY = 4096  # variables whose consequences are followed together, while they are in the cache
+
 
 class Graph(NamedTuple):
     """Variable `i` has the neighbours and couplings `starts[i]:starts[i + 1]`, so each edge is listed twice."""
@@ -26,23 +28,27 @@ def settle(unaries: ValueRows, graph: Graph, leads: Floats, queue: Integers, sta
     `leads[2 * i + label]` is the least that the label gains over the other. `queue` has one entry to spare.
     """
     neighbours, couplings, starts = address(graph.neighbours), address(graph.couplings), address(graph.starts)
-    lead, waiting = address(leads), address(queue)
+    lead, waiting, reach = address(leads), address(queue), address(graph.reach)
     for row in range(len(unaries)):
-        own, state, count, done = address(unaries, row), address(states, row), 0, 0
-        for i in range(states.shape[1]):
+        own, state, size = address(unaries, row), address(states, row), states.shape[1]
+        for i in range(size):
             field = own[2 * i + 1] - own[2 * i]
-            state[i], lead[2 * i], lead[2 * i + 1] = OPEN, -field - graph.reach[i], field - graph.reach[i]
-            waiting[count] = 2 * i + (field > 0)
-            count += abs(field) > graph.reach[i]
-        while done < count:
-            i, label = waiting[done] >> 1, waiting[done] & 1
-            state[i], done = label, done + 1
-            for arc in range(starts[i], starts[i + 1]):
-                # A variable's two leads never add up to more than 0, so it enters the queue once at most.
-                choice = waiting[count] = 2 * neighbours[arc] + label
-                before = lead[choice]
-                lead[choice] = before + 2 * couplings[arc]
-                count += (before <= 0) & (lead[choice] > 0)
+            state[i], lead[2 * i], lead[2 * i + 1] = OPEN, -field - reach[i], field - reach[i]
+        for first in range(0, size, _NEARBY):
+            count = done = 0
+            for i in range(first, min(first + _NEARBY, size)):
+                field = own[2 * i + 1] - own[2 * i]
+                waiting[count] = 2 * i + (field > 0)
+                count += abs(field) > reach[i]
+            while done < count:
+                i, label = waiting[done] >> 1, waiting[done] & 1
+                state[i], done = label, done + 1
+                for arc in range(starts[i], starts[i + 1]):
+                    # A variable's two leads never add up to more than 0, so it enters the queue once at most.
+                    choice = waiting[count] = 2 * neighbours[arc] + label
+                    before = lead[choice]
+                    after = lead[choice] = before + 2 * couplings[arc]
+                    count += (before <= 0) & (after > 0)
 
 
 @kernel

@@ -10,9 +10,7 @@ from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.reals import as_positive_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
-from gumbelmax.kernels.truncation import fill_posterior
-from gumbelmax.sampling.indices import draw
-from gumbelmax.sampling.race import total_weight
+from gumbelmax.kernels.search.noise import fill_posterior
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -52,7 +50,8 @@ def posterior_noise(
     0.4
     """
     batch = Distribution(weights, logits, as_positive_temperature(temperature, "the noise plays no part"))
-    draw(batch, 1, as_streams(0, 0, batch.batch_shape))  # the quickest check of the values
+    if batch.rows and not batch.size:
+        batch.refuse(1)
     if observed is None or ((winners := to_numpy(observed)).size and winners.dtype.kind not in "iu"):
         raise TypeError("observed must be the integer index of each row's winner")
     try:
@@ -65,18 +64,15 @@ def posterior_noise(
     require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
     sources = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).flatten()
     values, flat = batch.tile(0, batch.rows, 0, batch.size), winners.astype(np.int64).ravel()
-    possible = readable(values[sources, flat]) > (-np.inf if batch.law.is_logits else 0)
-    require(possible.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
+    streams, noise = as_streams(seed, step, shape, batch.device), np.empty((len(flat), batch.size))
 
-    streams, total = as_streams(seed, step, shape, batch.device), total_weight(batch)
-    totals, noise = np.stack([total.top, np.log(total.relative)], 1), np.empty((len(flat), batch.size))
-
-    def work(tile: Tile) -> None:
+    def work(tile: Tile) -> bool:
         rows, own = slice(tile.start, tile.stop), streams_from(streams, tile.start, tile.stop)
-        out = noise[rows, tile.first : tile.last]
-        fill_posterior(values, batch.law, sources[rows], flat[rows], totals, own, tile.first, out)
+        return fill_posterior(values, batch.law, sources[rows], flat[rows], own, noise[rows])
 
-    if noise.size:
-        threads = threads_for(len(flat) * (100 + 5 * batch.size))
-        run_all(work, cut(len(flat), batch.size, threads), threads)
+    threads = threads_for(len(flat) * (80 + 3 * batch.size))
+    if not all(run_all(work, cut(len(flat), batch.size, threads, whole_rows=True), threads)):
+        masked = readable(values[sources, flat]) == (-np.inf if batch.law.is_logits else 0)
+        require(~masked.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
+        batch.refuse(1)
     return to_caller(noise.reshape(*shape, batch.size), batch.device)
