@@ -4,6 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from statistics import median
 from typing import Any
 from unittest.mock import patch
@@ -87,13 +88,13 @@ def share_outside(unaries: np.ndarray, solve: Any, size: int) -> float:
     return median(shares)
 
 
-def perturbed(work: str, unaries: np.ndarray, solve: Any, size: int, rival: str, by_hand: Any) -> Row:
-    """`by_hand` solves a batch of unaries."""
-    noisy = unaries + RNG.gumbel(size=(2, *unaries.shape))
+def perturbed(work: str, unaries: np.ndarray, make: Any, size: int, rival: str, by_hand: Any) -> Row:
+    """`make` builds our solver, within the time. `by_hand` solves a batch of unaries."""
+    solve, noisy = make(), unaries + RNG.gumbel(size=(2, *unaries.shape))
     np.testing.assert_array_equal(by_hand(noisy), [solve(each)[0] for each in noisy])
     rivals = {rival: lambda: by_hand(unaries - np.log(RNG.standard_exponential((size, *unaries.shape))))}
     note = f"{share_outside(unaries, solve, size):.0%} outside the solver"
-    return timed(f"{work}, {size:,} states", lambda: gm.perturb_and_map(unaries, solve, size), rivals, note=note)
+    return timed(f"{work}, {size:,} states", lambda: gm.perturb_and_map(unaries, make(), size), rivals, note=note)
 
 
 def viterbi(unaries: np.ndarray, pairwise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -111,7 +112,7 @@ def chains() -> Iterator[Row]:
         unaries, pairwise = RNG.normal(size=(length, labels)), RNG.normal(size=(labels, labels))
         by_hand = lambda batch, pairwise=pairwise: viterbi(batch, pairwise)[0]  # noqa: E731
         work = f"chain of {length:,} with {labels} labels"
-        yield perturbed(work, unaries, gm.ChainSolver(pairwise), size, "NumPy Viterbi", by_hand)
+        yield perturbed(work, unaries, partial(gm.ChainSolver, pairwise), size, "NumPy Viterbi", by_hand)
     unaries, pairwise = RNG.normal(size=(20, 5)), RNG.normal(size=(5, 5))
 
     def own(given: np.ndarray) -> tuple[np.ndarray, float]:
@@ -119,7 +120,7 @@ def chains() -> Iterator[Row]:
         return states[0], scores[0]
 
     by_hand = lambda batch: [own(each)[0] for each in batch]  # noqa: E731
-    yield perturbed("chain of 20, a caller's NumPy solver", unaries, own, 500, "the same in a loop", by_hand)
+    yield perturbed("chain of 20, a caller's NumPy solver", unaries, lambda: own, 500, "the same in a loop", by_hand)
 
 
 def cut_by_pymaxflow(unaries: np.ndarray, coupling: float) -> np.ndarray:
@@ -137,13 +138,13 @@ def cut_by_pymaxflow(unaries: np.ndarray, coupling: float) -> np.ndarray:
 
 
 def graphs() -> Iterator[Row]:
-    cases = [(3, 1, 0.5, 50_000), (64, 2.2, 1, 100), (1000, 2.2, 1, 2), (200, 0, 0.5, 8), (200, 0, 1.5, 4)]
+    cases = [(3, 1, 0.5, 50_000), (64, 2.2, 1, 100), (1000, 2.2, 1, 4), (200, 0, 0.5, 8), (200, 0, 1.5, 4)]
     for side, evidence, coupling, size in cases:
         truth = np.sin(np.arange(side) / 9)[:, None] > np.cos(np.arange(side) / 14)
         unaries = evidence * np.eye(2)[(truth ^ (RNG.random(truth.shape) < 0.1)).astype(int)]
         work = f"{side:,} x {side:,} {'noisy image' if evidence else 'grid with no evidence'}, coupling {coupling}"
         by_hand = lambda batch, coupling=coupling: cut_by_pymaxflow(batch, coupling)  # noqa: E731
-        yield perturbed(work, unaries, gm.CutSolver.grid(truth.shape, coupling), size, "PyMaxflow", by_hand)
+        yield perturbed(work, unaries, partial(gm.CutSolver.grid, truth.shape, coupling), size, "PyMaxflow", by_hand)
 
 
 def others() -> Iterator[Row]:

@@ -76,6 +76,13 @@ def test_the_temperature_divides_every_term():
     assert first.log_partition_bound == pytest.approx(second.log_partition_bound)
 
 
+@pytest.mark.parametrize("offset", [1e20, -1e20])
+def test_a_huge_offset_does_not_swallow_the_noise(offset):
+    plain, far = (gm.perturb_and_map([[top, top], [0, 1]], independent, 100, seed=0) for top in (0, offset))
+    assert (far.states == plain.states).all()
+    assert (far.log_partition_bound, far.standard_error) == pytest.approx((offset, plain.standard_error))
+
+
 def test_the_noise_is_what_the_manual_says():
     seen = []
     gm.perturb_and_map(np.zeros((3, 3)), lambda u: seen.append(u) or independent(u), 9, seed=2**40 + 7, step=3)

@@ -12,7 +12,7 @@ from gumbelmax.arguments.options import as_temperature
 
 
 def as_reals(value: Any, name: str) -> NDArray[np.float64]:
-    """A writable or read-only float64 array in C order. It may be the caller's own."""
+    """A float64 array in C order, which may be the caller's own and read-only."""
     if type(value) is not np.ndarray or value.dtype != np.float64:
         if np.ma.is_masked(value):
             raise TypeError(f"{name} has masked entries; fill them with numbers")

@@ -127,7 +127,8 @@ class _Search:
                 )
             live, largest = self._advance(wave)
             if live:
-                wave = Wave(*(field[:live] for field in wave[:3]), wave.heaps, wave.sizes, wave.depth + 1)  # type: ignore
+                current, searches, homes, heaps, sizes, depth = wave
+                wave = Wave(current[:live], searches[:live], homes[:live], heaps, sizes, depth + 1)
                 waves += [wave] if (largest + 2) * width <= wave.heaps.shape[1] else _with_room(wave)
         if (self.keys[numbers] == -np.inf).any():
             raise ValueError("the target has no mass: log_ratio or bound is -inf wherever the proposal reaches")

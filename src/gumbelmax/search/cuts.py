@@ -11,7 +11,7 @@ from gumbelmax.arguments.indices import as_array, require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.reals import as_reals
 from gumbelmax.draws import Floats
-from gumbelmax.kernels.search.graphs import OPEN, Graph, gather_open, score_states, settle
+from gumbelmax.kernels.search.graphs import OPEN, Graph, fill_graph, gather_open, score_states, settle
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.search.solver import Solver
 
@@ -52,19 +52,17 @@ class CutSolver(Solver):
             raise ValueError(f"edges has shape {pairs.shape}; it must list pairs of variables: [count, 2]")
         _require_small(size + len(pairs))
         require((pairs >= 0) & (pairs < size), "edges", pairs, f"variables are numbered from 0 to {size - 1}")
-        pairs, strengths = pairs.astype(np.int64).reshape(-1, 2), as_reals(couplings, "couplings")
+        pairs, strengths = pairs.astype(np.int64, order="C").reshape(-1, 2), as_reals(couplings, "couplings")
         if strengths.shape not in ((), (len(pairs),)):
             raise ValueError(f"couplings has shape {strengths.shape}; give one number, or one for each of the edges")
         strengths = np.atleast_1d(strengths)
         remedy = f"a cut needs couplings from 0 to {MAX_COUPLING}, so that neighbours prefer to agree"
         require((strengths >= 0) & (strengths <= MAX_COUPLING), "couplings", strengths, remedy)
-        binding = (pairs[:, 0] != pairs[:, 1]) & (strengths > 0)
-        self._ends, self._couplings = pairs[binding].ravel(), np.broadcast_to(strengths, len(pairs))[binding]
-
-        arcs, degrees = np.argsort(self._ends, kind="stable"), np.bincount(self._ends, minlength=size)
-        # The margin covers all the rounding in `settle`: a few steps, and two for each neighbour.
-        reach = np.bincount(self._ends, self._couplings.repeat(2), size) * (1 + (degrees + 2) * 2.0**-49)
-        self._graph = Graph(np.append(0, degrees.cumsum()), self._ends[arcs ^ 1], self._couplings[arcs >> 1], reach)
+        # A loop never has ends that differ.
+        self._ends, self._couplings = pairs.ravel(), np.where(pairs[:, 0] != pairs[:, 1], strengths, 0.0)
+        arcs = len(self._ends)
+        self._graph = Graph(np.zeros(size + 1, np.int64), np.empty(arcs, np.int64), np.empty(arcs), np.zeros(size))
+        fill_graph(self._ends, self._couplings, self._graph)
 
     @classmethod
     def grid(cls, shape: int | tuple[int, ...], coupling: float) -> Self:
@@ -80,16 +78,13 @@ class CutSolver(Solver):
                [1, 1, 0]])
         """
         shape = _as_variables(shape)
-        _require_small(math.prod(shape))
+        _require_small(math.prod(shape) + sum(math.prod(shape) // length * (length - 1) for length in shape))
         if np.ndim(coupling):
             raise ValueError("coupling must be one number; for one on each edge, list the edges for CutSolver itself")
         numbers = np.arange(math.prod(shape)).reshape(shape)
-        lines = (
-            np.lib.stride_tricks.sliding_window_view(numbers, 2, axis) for axis in range(len(shape)) if shape[axis] > 1
-        )
-        return cls(
-            shape, np.concatenate([np.empty((0, 2), np.int64), *(line.reshape(-1, 2) for line in lines)]), coupling
-        )
+        before = [numbers[(slice(None),) * axis + (slice(-1),)].ravel() for axis in range(len(shape))]
+        after = [numbers[(slice(None),) * axis + (slice(1, None),)].ravel() for axis in range(len(shape))]
+        return cls(shape, np.stack([np.concatenate(before), np.concatenate(after)], 1), coupling)
 
     def variables_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if shape[-1 - len(self._shape) :] != (*self._shape, 2):
@@ -133,4 +128,4 @@ def _as_variables(shape: int | tuple[int, ...]) -> tuple[int, ...]:
 
 def _require_small(parts: int) -> None:
     if parts > MAX_PARTS:
-        raise ValueError(f"the graph has at least {parts} variables and edges; the limit is 2**27")
+        raise ValueError(f"the graph has {parts} variables and edges; the limit is 2**27")

@@ -91,6 +91,7 @@ def perturb_and_map(
     streams = as_streams(seed, step, (), device)
     states, scores = np.empty((size, math.prod(shape)), np.int64), np.empty(size)
 
+    checked, offset = _centred(checked, temperature)
     # Each sample's noise follows on from the last one's. It comes in pairs, so a batch may start one term early.
     height = min(size, max(1, BATCH // terms))
     repeated = np.concatenate([[0], np.tile(checked.ravel(), height), np.zeros(2 * WIDTH)])
@@ -109,14 +110,24 @@ def perturb_and_map(
     # A caller's solver may not be safe on threads.
     run_all(work, range(0, size, height), threads_for(5 * size * terms) if isinstance(solve, Solver) else 1)
     require(np.isfinite(scores), "the solver's scores", scores, "the best state must have a finite score")
-    scores /= temperature
-    spread = float(scores.std(ddof=1)) if size > 1 else math.inf
+    spread = float((scores / temperature).std(ddof=1)) if size > 1 else math.inf
+    scores = (scores + offset) / temperature
     return PerturbedStates(
         to_caller(states.reshape(size, *shape), device),
         to_caller(scores, device),
         float(scores.mean()) - math.prod(shape) * np.euler_gamma,
         spread / math.sqrt(size),
     )
+
+
+def _centred(unaries: Floats, temperature: float) -> tuple[Floats, float]:
+    """Shift to 0 the rows so large that they would round the noise. Every state's score falls by the same amount."""
+    limit = 1e6 * temperature
+    if -limit <= unaries.min() and unaries.max() <= limit:
+        return unaries, 0.0
+    tops = unaries.max(-1, keepdims=True)
+    tops[np.abs(tops) <= limit] = 0
+    return unaries - tops, float(tops.sum())
 
 
 def _ask(solve: Any, unaries: Any, batched: bool, states: Positions, scores: Floats) -> None:

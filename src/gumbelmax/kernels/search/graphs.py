@@ -22,6 +22,23 @@ class Graph(NamedTuple):
 
 
 @kernel
+def fill_graph(ends: Integers, couplings: Floats, graph: Graph) -> None:
+    """List the edges `ends[2k], ends[2k + 1]` by variable. The graph's `starts` and `reach` must be zeros."""
+    starts = graph.starts
+    for arc in range(len(ends)):
+        starts[ends[arc]] += 1
+    for i in range(1, len(starts)):
+        starts[i] += starts[i - 1]
+    for arc in range(len(ends) - 1, -1, -1):
+        at = starts[ends[arc]] = starts[ends[arc]] - 1
+        graph.neighbours[at], graph.couplings[at] = ends[arc ^ 1], couplings[arc >> 1]
+        graph.reach[ends[arc]] += couplings[arc >> 1]
+    for i in range(len(graph.reach)):
+        # The margin covers all the rounding in `settle`: a few steps, and two for each neighbour.
+        graph.reach[i] *= 1 + (starts[i + 1] - starts[i] + 2) * 2.0**-49
+
+
+@kernel
 def settle(unaries: ValueRows, graph: Graph, leads: Floats, queue: Integers, states: IntegerRows) -> None:
     """Give each variable the label that is better whatever its open neighbours do, and leave the others OPEN.
 
