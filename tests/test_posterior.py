@@ -83,6 +83,7 @@ def test_weights_tensors_and_any_layout_give_the_same_noise():
         (LOGITS, None, TypeError, "integer index"),
         ([0, np.nan], 0, ValueError, r"logits\[1\] is nan"),
         (np.zeros((2, 4)), [0, 0, 0], ValueError, "one index for each row"),
+        (np.zeros((2, 4)), [[0], [1]], ValueError, "one index for each row"),
     ],
 )
 def test_bad_input_is_refused(logits, observed, error, message):

@@ -1,5 +1,6 @@
 """`posterior_noise`: the noise behind an observed winner."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def posterior_noise(
     logits
         `[..., n]`; -inf masks an item. Or give `weights=`.
     observed
-        The index of each row's winner. It broadcasts with the rows, so repeating it gives many draws for one row.
+        The index of each row's winner. Leading axes beyond those of the rows give many draws for each row.
 
     Returns
     -------
@@ -54,12 +55,12 @@ def posterior_noise(
         batch.refuse(1)
     if observed is None or ((winners := to_numpy(observed)).size and winners.dtype.kind not in "iu"):
         raise TypeError("observed must be the integer index of each row's winner")
-    try:
+    shape = None
+    with suppress(ValueError):
         shape = np.broadcast_shapes(batch.batch_shape, winners.shape)
-    except ValueError:
-        raise ValueError(
-            f"observed has shape {winners.shape}; give one index for each row: shape {batch.batch_shape}"
-        ) from None
+    # Stretching both, as a column of winners would, pairs every row with every other row's winner.
+    if shape is None or shape not in (batch.batch_shape, winners.shape):
+        raise ValueError(f"observed has shape {winners.shape}; give one index for each row: shape {batch.batch_shape}")
     winners = np.broadcast_to(winners, shape or 1)
     require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
     sources = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).flatten()
