@@ -14,7 +14,7 @@ from gumbelmax.kernels.values import Law, logits_of
 _NODE = int(Tag.NODE)
 
 
-def _held_below(upper: Lanes, keys: Lanes) -> Lanes:
+def held_below(upper: Lanes, keys: Lanes) -> Lanes:
     """Keys as they would be given that they lie below `upper`: their clocks start once its own has rung."""
     share = exp(minimum(upper - keys, keys - upper))
     rounded = 1.0 + share  # the quotient undoes this rounding, so that a tiny share still counts
@@ -24,7 +24,7 @@ def _held_below(upper: Lanes, keys: Lanes) -> Lanes:
 @traced
 def _truncated(locations: Lanes, uppers: Lanes, stream: Stream, first: Lanes) -> Lanes:
     w0, w1, _, _ = random_words(stream, Tag.TRUNCATED, first + lane_numbers())
-    return _held_below(uppers, locations + noise_from_bits(joined(w0, w1)))
+    return held_below(uppers, locations + noise_from_bits(joined(w0, w1)))
 
 
 @kernel
@@ -66,7 +66,7 @@ def _children(
     behind = (key.rounded - best.rounded + (key.error - best.error)) / law.temperature
     # The share of its clock that is left once the first child's has rung. That child keeps its parent's key.
     left = exp_and_complement(minimum(behind, 0.0))[1]
-    return where(left > 1e-300, _held_below(parent_key, log_probs + noise - log(left)), parent_key), log_probs
+    return where(left > 1e-300, held_below(parent_key, log_probs + noise - log(left)), parent_key), log_probs
 
 
 @kernel

@@ -1,0 +1,79 @@
+"""`posterior_noise`: the noise behind an observed winner."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from gumbelmax.arguments.containers import to_caller, to_numpy
+from gumbelmax.arguments.distribution import Distribution, readable
+from gumbelmax.arguments.indices import require
+from gumbelmax.arguments.reals import as_positive_temperature
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
+from gumbelmax.kernels.search.noise import fill_posterior
+from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.threads import run_all, threads_for
+
+
+def posterior_noise(
+    logits: ArrayLike | None = None,
+    observed: ArrayLike | None = None,
+    *,
+    weights: ArrayLike | None = None,
+    temperature: float = 1.0,
+    seed: Seed = None,
+    step: Step = 0,
+) -> Any:
+    """Draw a race's Gumbel noise, given that item `observed` won it.
+
+    `argmax(logits / temperature + noise)` is `observed`. Add the same noise to other logits for a counterfactual: what
+    would have won under those. A masked item's noise is fresh, since the outcome says nothing about it.
+
+    Parameters
+    ----------
+    logits
+        `[..., n]`; -inf masks an item. Or give `weights=`.
+    observed
+        The index of each row's winner. Leading axes beyond those of the rows give many draws for each row.
+
+    Returns
+    -------
+    float64 noise `[..., n]`: a tensor for a tensor, and otherwise a NumPy array.
+
+    Examples
+    --------
+    >>> before, after = np.log([0.5, 0.3, 0.2]), np.log([0.2, 0.3, 0.5])
+    >>> noise = posterior_noise(before, np.full(100_000, 0), seed=0)
+    >>> bool(((before + noise).argmax(-1) == 0).all())
+    True
+    >>> float(np.mean((after + noise).argmax(-1) == 0).round(1))
+    0.4
+    """
+    batch = Distribution(weights, logits, as_positive_temperature(temperature, "the noise plays no part"))
+    if batch.rows and not batch.size:
+        batch.refuse(1)
+    if observed is None or ((winners := to_numpy(observed)).size and winners.dtype.kind not in "iu"):
+        raise TypeError("observed must be the integer index of each row's winner")
+    shape = None
+    with suppress(ValueError):
+        shape = np.broadcast_shapes(batch.batch_shape, winners.shape)
+    # Stretching both, as a column of winners would, pairs every row with every other row's winner.
+    if shape is None or shape not in (batch.batch_shape, winners.shape):
+        raise ValueError(f"observed has shape {winners.shape}; give one index for each row: shape {batch.batch_shape}")
+    winners = np.broadcast_to(winners, shape or 1)
+    require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
+    sources = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).flatten()
+    values, flat = batch.tile(0, batch.rows, 0, batch.size), winners.astype(np.int64).ravel()
+    streams, noise = as_streams(seed, step, shape, batch.device), np.empty((len(flat), batch.size))
+
+    def work(tile: Tile) -> bool:
+        rows, own = slice(tile.start, tile.stop), streams_from(streams, tile.start, tile.stop)
+        return fill_posterior(values, batch.law, sources[rows], flat[rows], own, noise[rows])
+
+    threads = threads_for(len(flat) * (80 + 3 * batch.size))
+    if not all(run_all(work, cut(len(flat), batch.size, threads, whole_rows=True), threads)):
+        masked = readable(values[sources, flat]) == (-np.inf if batch.law.is_logits else 0)
+        require(~masked.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
+        batch.refuse(1)
+    return to_caller(noise.reshape(*shape, batch.size), batch.device)
