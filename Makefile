@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench gpu
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/cities.py cities.csv
@@ -18,6 +18,13 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/probabilities.py
 	$(BIN)/python benchmarks/language.py
+	$(BIN)/python benchmarks/search.py
+
+# Runs in the environment that is active, since the right build of torch depends on the card's driver.
+gpu:
+	$(PYTHON) -c "import torch; assert torch.cuda.is_available(), 'torch sees no CUDA card'"
+	PYTHONPATH=src $(PYTHON) -m pytest -q tests/test_card.py tests/test_compiled.py
+	PYTHONPATH=src $(PYTHON) benchmarks/gpu.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

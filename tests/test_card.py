@@ -226,6 +226,36 @@ def test_seeds_steps_and_options_may_be_tensors_or_lists():
     assert_same(gm.sample, logits=logits, k=3, seed=torch.tensor(7), step=torch.tensor(2**32 - 1))
 
 
+def test_a_search_leaves_the_logits_on_the_card(launched):
+    table = (2 * normal(30, 30)).bfloat16()
+
+    def search(table):
+        def next_logits(prefixes):
+            return table[prefixes[:, -1] if prefixes.shape[1] else [0]]
+
+        return gm.beam_sample(next_logits, 6, max_new_tokens=3, eos=1, seed=2)
+
+    ours, theirs = carded(search, table), search(table)
+    assert ours.items == theirs.items
+    np.testing.assert_allclose(ours.keys, theirs.keys, rtol=1e-12)
+    assert launched["_sum_weights"] == 3
+
+
+def test_transformers_models_sample_on_the_card(launched):
+    transformers = pytest.importorskip("transformers", "5.27")
+    torch.manual_seed(0)
+    config = transformers.GPT2Config(vocab_size=90, n_embd=8, n_layer=1, n_head=1, bos_token_id=0, eos_token_id=0)
+    model, prompts = transformers.GPT2LMHeadModel(config).double().eval(), torch.tensor([[1, 2], [3, 4]])
+
+    def sequences(prompts):
+        given = model.to(prompts.device), {"input_ids": prompts}
+        plain = gm.hf.generate(*given, seed=[1, 2], max_new_tokens=2, top_k=9, num_return_sequences=2)
+        return plain.tolist(), [draws.items for draws in gm.hf.sample_distinct(*given, 3, seed=1, max_new_tokens=2)]
+
+    assert carded(sequences, prompts) == sequences(prompts)
+    assert launched.keys() >= {"_draw_tokens", "item_keys"}
+
+
 def test_no_seed_follows_torchs_generator():
     def draw():
         return carded(gm.sample, torch.ones(20, 50)).tolist()

@@ -58,12 +58,17 @@ class Distribution:
     def of(cls, values: Any, is_logits: bool, temperature: float = 1.0) -> "Distribution":
         return cls(None, values, temperature) if is_logits else cls(values, None, temperature)
 
-    def with_values(self, values: NDArray[Any]) -> "Distribution":
+    def with_values(self, values: Any) -> "Distribution":
         """The same law over a contiguous matrix, whose dtype is already that of kernels."""
         other = copy.copy(self)
-        other.values, (other.rows, other.size), other.in_place = values, values.shape, True
+        other.values, (other.rows, other.size), other.in_place = values, values.shape, not self.card
         other.batch_shape, other.axis = (other.rows,), 1
         return other
+
+    def with_rows(self, rows: NDArray[np.int64]) -> "Distribution":
+        if self.card:
+            return self.with_values(self.values[to_caller(rows, self.card)])
+        return self.with_values(self.tile(0, self.rows, 0, self.size)[rows])
 
     def on_host(self) -> "Distribution":
         if not self.card:
@@ -81,7 +86,9 @@ class Distribution:
         return part if self.in_place else np.require(part, self.dtype, ["C", "A"])
 
     def take(self, rows: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[Any]:
-        """The values of scattered items."""
+        """The values of scattered items, as the CPU's kernels read them. NumPy 2.4 unravels only flat `rows` right."""
+        if self.card:
+            return to_numbers(self.values[to_caller(rows, self.card), to_caller(positions, self.card)], self.name)[0]
         if self.rows == 1 and self.values.ndim == 2:
             taken = self.values[0][positions]
         else:

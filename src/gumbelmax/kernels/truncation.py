@@ -7,7 +7,7 @@ from gumbelmax.kernels.keys import Key, key_of
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import FloatRows, Floats, IntegerRows, Integers, ValueRows, Word, Words, kernel
 from gumbelmax.kernels.toolkit.elementary import exp, exp_and_complement, log
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, minimum, stack, where
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, lane_numbers, maximum, minimum, where
 from gumbelmax.kernels.toolkit.tracing import address, load_part, store_part, traced
 from gumbelmax.kernels.values import Law, logits_of
 
@@ -50,10 +50,8 @@ def fill_roots(keys: Floats, streams: Streams, tag: Word, seeds: Integers) -> No
 
 
 @traced
-def _race_key(row: Pointer, tokens: Lanes, law: Law, stream: Stream) -> tuple[Key, Lanes, Lanes]:
-    tokens = maximum(tokens, 0)
-    values = stack([(row + tokens[lane]).load() for lane in range(WIDTH)]) if tokens.width else (row + tokens).load()
-    noise = noise_at(stream, tokens)
+def _race_key(values: Lanes, tokens: Lanes, law: Law, stream: Stream) -> tuple[Key, Lanes, Lanes]:
+    noise = noise_at(stream, maximum(tokens, 0))
     return key_of(values, noise, law), logits_of(values, law), noise
 
 
@@ -80,17 +78,17 @@ def fill_children(
     log_probs: FloatRows,
     seeds: IntegerRows,
 ) -> None:
-    """Describe the children `tokens`, the winners of each row's race in order; -1s give junk.
+    """Describe the children `tokens`, the winners of each row's race in order, given their `logits`; -1s give junk.
 
     The four rows of `parents` hold their keys, their log-probabilities and the two parts of their `Total`s.
     """
     for row in range(len(tokens)):
-        stream, values = Stream(parent_seeds[row], np.uint64(0), np.uint64(0)), address(logits, row)
-        best = _race_key(values, tokens[row, 0], law, stream)[0]
+        stream = Stream(parent_seeds[row], np.uint64(0), np.uint64(0))
+        best = _race_key(logits[row, 0], tokens[row, 0], law, stream)[0]
         parent, total = (parents[0, row], parents[1, row]), (parents[2, row], parents[3, row])
         for at in range(0, tokens.shape[1], WIDTH):
             count = tokens.shape[1] - at
-            some = load_part(address(tokens, row, at), count)
+            some, values = load_part(address(tokens, row, at), count), load_part(address(logits, row, at), count)
             own_keys, own_log_probs = _children(_race_key(values, some, law, stream), best, law, parent, total)
             store_part(address(keys, row, at), count, own_keys)
             store_part(address(log_probs, row, at), count, own_log_probs)

@@ -6,12 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.draws import Draws, log_inclusion
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.sampling.ordering import Positions, ranks_in_groups
-from gumbelmax.sampling.race import total_weight
-from gumbelmax.search.tree import Children, best_children, roots
+from gumbelmax.search.tree import Children, best_children, next_tokens, roots
 
 _FIRST_CHILDREN = 4  # asked of each beam at first; past the early steps, few have more than one that matters
 
@@ -48,11 +46,8 @@ class Beam:
 
     def advance(self, logits: Any, temperature: float = 1.0) -> tuple[Positions, Positions]:
         """Extend the open prefixes, given their next-token logits. Return each new row's parent row and token."""
-        batch = Distribution(None, logits, temperature)
-        total, count = (
-            total_weight(batch),
-            self.k + 1 if not self.prefixes.shape[1] else min(_FIRST_CHILDREN, self.k + 1),
-        )
+        batch, total = next_tokens(logits, temperature)
+        count = self.k + 1 if not self.prefixes.shape[1] else min(_FIRST_CHILDREN, self.k + 1)
         children = best_children(self._nodes, batch, total, count)
         while True:
             wins, losers = self._contest(children)
@@ -61,12 +56,7 @@ class Beam:
             if not len(asked) or count >= batch.size:
                 break
             count = min(4 * count, self.k + 1)
-            more = best_children(
-                self._nodes.take(asked),
-                batch.with_values(batch.tile(0, batch.rows, 0, batch.size)[asked]),
-                total.take(asked),
-                count,
-            )
+            more = best_children(self._nodes.take(asked), batch.with_rows(asked), total.take(asked), count)
             others = children.take(~np.isin(children.parents, asked))
             pairs = zip(others, more._replace(parents=asked[more.parents]), strict=True)
             children = Children._make(map(np.concatenate, pairs))

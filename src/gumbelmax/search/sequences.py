@@ -12,9 +12,8 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_shape, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.sampling.race import total_weight
 from gumbelmax.search.beam import Beam, Sequences
-from gumbelmax.search.tree import Nodes, best_children, roots
+from gumbelmax.search.tree import Nodes, best_children, next_tokens, roots
 
 NextLogits: TypeAlias = Callable[[Positions], Any]
 
@@ -138,8 +137,8 @@ def _best_first(
     def family_of(prefix: tuple[int, ...], node: Nodes, earlier: list[int]) -> _Family:
         count = max(_REMEMBERED, 4 * len(earlier))
         with _answer(next_logits, np.array([prefix], np.int64), ends) as logits:
-            batch = Distribution(None, logits, temperature)
-            children = best_children(node, batch, total_weight(batch), count)
+            batch, total = next_tokens(logits, temperature)
+            children = best_children(node, batch, total, count)
         may_have_more = len(children.tokens) == count < batch.size
         if earlier:  # by token and not by rank, in case the model's last bits have changed
             children = children.take(~np.isin(children.tokens, earlier))

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gumbelmax.arguments.containers import to_numpy
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.draws import Floats, Total
 from gumbelmax.kernels.philox import Streams, Tag
 from gumbelmax.kernels.truncation import fill_children, fill_roots
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.race import total_weight
 
 _STEP = np.zeros(1, np.uint64)
 
@@ -53,15 +55,22 @@ def roots(streams: Streams, count: int, tag: Tag = Tag.ROOT) -> Nodes:
     return Nodes(keys, np.zeros(count), seeds.view(np.uint64))
 
 
+def next_tokens(logits: Any, temperature: float) -> tuple[Distribution, Total]:
+    """The logits, which stay on their card, and their totals. The search itself runs on the host."""
+    batch = Distribution(None, logits, temperature, stay=True)
+    return batch, Total(*map(to_numpy, total_weight(batch)))
+
+
 def best_children(nodes: Nodes, batch: Distribution, total: Total, count: int) -> Children:
     """Up to `count` children of each node, whose next-token logits are the rows of `batch`."""
     count = min(count, batch.size) if batch.law.temperature else 1
-    tokens = draw(batch, count, Streams(nodes.seeds, 0, 0, _STEP), padded=True)
+    tokens = to_numpy(draw(batch, count, Streams(nodes.seeds, 0, 0, _STEP), padded=True))
     found = np.flatnonzero(tokens >= 0)
     if not batch.size or (len(found) < tokens.size and tokens[:, 0].min() < 0):
         batch.refuse(1)
     (keys, log_probs), seeds = np.empty((2, *tokens.shape)), np.empty_like(tokens)
-    logits, parents = batch.tile(0, batch.rows, 0, batch.size), np.array((nodes.keys, nodes.log_probs, *total))
+    logits = batch.take(np.arange(batch.rows).repeat(count), tokens.ravel()).reshape(tokens.shape)
+    parents = np.array((nodes.keys, nodes.log_probs, *total))
     fill_children(logits, batch.law, tokens, parents, nodes.seeds, keys, log_probs, seeds)
     if not batch.law.temperature:
         keys, log_probs = nodes.keys, nodes.log_probs
