@@ -26,7 +26,13 @@ def _numpy(values: np.ndarray, is_logits: bool, k: int | None) -> Iterator[tuple
         best = times.argpartition(k - 1, -1)[..., :k]
         return np.take_along_axis(best, np.take_along_axis(times, best, -1).argsort(-1), -1)
 
+    def search() -> np.ndarray:
+        sums = values.cumsum()
+        return sums.searchsorted(RNG.random() * sums[-1])
+
     yield "NumPy keys", clocks
+    if values.ndim == 1 and not is_logits and k is None:
+        yield "NumPy cumsum", search
     if values.ndim == 1 and not is_logits and (k or 1) < size // 2:
         chances = values / values.sum()
         yield "Generator.choice", lambda: RNG.choice(size, k, replace=k is None, p=chances)
@@ -73,7 +79,27 @@ def _jax(values: np.ndarray, is_logits: bool, k: int | None) -> Iterator[tuple[s
 
 
 def without_replacement(values: np.ndarray, is_logits: bool, k: int | None) -> dict[str, Call]:
-    return {name: call for library in (_numpy, _torch, _jax) for name, call in library(values, is_logits, k)}
+    # On large arrays JAX's top-k is many times slower than the others, and would take most of a run.
+    libraries = (_numpy, _torch, _jax) if k is None or values.size <= 10**6 else (_numpy, _torch)
+    return {name: call for library in libraries for name, call in library(values, is_logits, k)}
+
+
+def with_replacement(weights: np.ndarray, k: int) -> dict[str, Call]:
+    tensor = torch.from_numpy(weights)
+
+    def torch_search() -> torch.Tensor:
+        sums = tensor.cumsum(-1)
+        return torch.searchsorted(sums, torch.rand((*sums.shape[:-1], k), dtype=sums.dtype) * sums[..., -1:])
+
+    def numpy_search() -> np.ndarray:
+        sums = weights.cumsum()
+        return sums.searchsorted(RNG.random(k) * sums[-1])
+
+    rivals = {"torch cumsum": torch_search, "torch.multinomial": lambda: torch.multinomial(tensor, k, True)}
+    if weights.ndim == 1:
+        rivals["NumPy cumsum"] = numpy_search
+        rivals["SciPy guide"] = lambda: sampling.DiscreteGuideTable(weights, random_state=RNG).rvs(k)
+    return rivals
 
 
 def table_builds(weights: np.ndarray) -> dict[str, Call]:

@@ -14,21 +14,22 @@ from typing import Any
 
 Call = Callable[[], object]
 
-_ROUNDS = 5
-_BURST_SECONDS = 0.06
+RESULTS = Path(__file__).parent / "results"
+
 _HOPELESS = 3  # a contender this many times slower than the best rival is timed in one round only
+_LONG = 2.0  # seconds; a rival that takes longer is timed in one round only
 
 
-def _burst(call: Call) -> float:
+def _burst(call: Call, seconds: float) -> float:
     """The median time of calls made back to back, as in a user's loop."""
     time.sleep(0.03)  # the last contender's threads may still be spinning
     start = time.perf_counter()
     call()
     once = time.perf_counter() - start
-    if once > _BURST_SECONDS:
+    if once > seconds:
         return once
     together, times = max(1, int(1e-3 / once)), []
-    while time.perf_counter() - start < _BURST_SECONDS or len(times) < 3:
+    while time.perf_counter() - start < seconds or len(times) < 3:
         before = time.perf_counter()
         for _ in range(together):
             call()
@@ -36,17 +37,18 @@ def _burst(call: Call) -> float:
     return statistics.median(times)
 
 
-def compare(ours: dict[str, Call], rivals: dict[str, Call]) -> dict[str, list[float]]:
+def compare(ours: dict[str, Call], rivals: dict[str, Call], *, quick: bool = False) -> dict[str, list[float]]:
     """Seconds a call for each contender, in rounds that take turns so that all see the same noise."""
-    contenders = ours | rivals
-    for call in contenders.values():
+    contenders, (rounds, seconds) = ours | rivals, (3, 0.015) if quick else (5, 0.06)
+    times = {}
+    for name, call in contenders.items():
         call()
-    times = {name: [_burst(call)] for name, call in contenders.items()}
-    limit = _HOPELESS * min((times[name][0] for name in rivals), default=0)
-    for _ in range(_ROUNDS - 1):
+        times[name] = [_burst(call, seconds)]
+    limit = min(_LONG, _HOPELESS * min((times[name][0] for name in rivals), default=0))
+    for _ in range(rounds - 1):
         for name, call in contenders.items():
             if name in ours or times[name][0] < limit:
-                times[name].append(_burst(call))
+                times[name].append(_burst(call, seconds))
     return times
 
 
@@ -83,7 +85,7 @@ def machine(packages: Iterable[str]) -> dict[str, Any]:
 
 
 def store(name: str, results: dict[str, Any]) -> Path:
-    path = Path(__file__).parent / "results" / f"{name}.json"
+    path = RESULTS / f"{name}.json"
     path.parent.mkdir(exist_ok=True)
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
     path.write_text(json.dumps(rounded, indent=1) + "\n")

@@ -1,0 +1,1 @@
+"""The map of every public function beside its fastest rival."""
