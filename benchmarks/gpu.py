@@ -74,6 +74,10 @@ def workloads(device: str, batches: tuple[int, ...] = (1, 8, 32, 256, 1024), ite
             rivals = {"sorting": lambda x, cut=cut: by_sorting(x, **cut), "plain draw": plain}
             name = " and ".join(f"{name} {value}" for name, value in cut.items())
             yield Work(f"{name}, {rows} rows", logits, lambda x, cut=cut: gm.sample_tokens(x, **cut, **noise), rivals)
+    rivals = {"torch.multinomial": lambda x: torch.multinomial(x.softmax(-1, dtype=torch.float32), 16)}
+    yield Work(f"k=16, {rows} rows", logits, lambda x: gm.sample(logits=x, k=16, **noise), rivals)
+    rivals = {"hash kernel": lambda x: hashed_race(x, noise["step"])}
+    yield Work(f"one draw, {rows} unaligned rows of 50,257", logits[:, :50_257].contiguous(), plain, rivals)
     rivals = {"torch.multinomial": lambda x: torch.multinomial(x, 100), "torch.amax": torch.amax}
     yield Work(f"k=100 of {items:,}", torch.rand(items, device=device), lambda x: gm.sample(x, 100, **noise), rivals)
 

@@ -17,6 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gumbelmax as gm
+from gumbelmax.arguments import distribution
 from gumbelmax.cuda import clocks, dense, launching, ordering, screened, selection
 
 DTYPES = torch.bfloat16, torch.float16, torch.float32, torch.float64
@@ -76,9 +77,9 @@ def test_every_path_picks_what_the_cpu_picks(launched, dtype, shape, k, kernels)
 
 
 def test_a_very_long_row_is_screened_in_stretches(launched, monkeypatch):
-    monkeypatch.setattr(selection, "STRETCH", 4096)
-    monkeypatch.setattr(selection, "_FINALISTS", 4)
-    weights = normal(30_001).exp().float()
+    monkeypatch.setattr(selection, "STRETCH", 16_384)
+    monkeypatch.setattr(selection, "_FINALISTS", 2)
+    weights = normal(40_001).exp().float()
     for k in (None, 2):
         assert_same(gm.sample, weights, k, seed=3)
     assert launched["stretch_winners"] == 2
@@ -97,6 +98,22 @@ def test_many_candidates_are_sorted_by_torch(launched, monkeypatch):
 def test_no_mismatch_in_many_rows():
     logits = normal(10**7 if HAS_CARD else 200_000, 8).float()
     assert_same(gm.sample, logits=logits, seed=1)
+
+
+@needs_card
+@pytest.mark.parametrize("options", [{}, {"top_k": 50, "top_p": 0.9}])
+def test_no_mismatch_in_1e7_screened_rows(options):
+    logits = (3 * normal(4000, 8192)).bfloat16()
+    on_device = logits.to(DEVICE)
+    for step in range(2500):
+        ours, theirs = (gm.sample_tokens(x, **options, seed=1, step=step) for x in (on_device, logits))
+        assert torch.equal(ours.cpu(), theirs)
+
+
+def test_greedy_ties_go_to_the_first(launched):
+    logits = torch.zeros(3, 9000)
+    logits[1, :777] = -1
+    assert carded(gm.sample, logits=logits, temperature=0).tolist() == [0, 777, 0]
 
 
 @st.composite
@@ -155,6 +172,7 @@ def test_a_nucleus_too_close_to_call_is_weighed_exactly(top_p, kept):
     [
         torch.tensor([0, 1e-45, 0, 3e-45]),
         torch.tensor([0, 6e-8, 6e-8], dtype=torch.float16),
+        pytest.param(torch.tensor([0, 1e-40, 3e-40]).bfloat16(), marks=needs_card),  # the interpreter misreads these
         torch.tensor([3e38, 3e38, 1e38]),
         torch.tensor([1e308, 1e308, 5e-324], dtype=torch.float64),
         torch.tensor([0, 2**62, 2**61]),
@@ -226,7 +244,7 @@ def test_seeds_steps_and_options_may_be_tensors_or_lists():
     assert_same(gm.sample, logits=logits, k=3, seed=torch.tensor(7), step=torch.tensor(2**32 - 1))
 
 
-def test_a_search_leaves_the_logits_on_the_card(launched):
+def test_a_search_leaves_the_logits_on_the_card(monkeypatch):
     table = (2 * normal(30, 30)).bfloat16()
 
     def search(table):
@@ -235,10 +253,14 @@ def test_a_search_leaves_the_logits_on_the_card(launched):
 
         return gm.beam_sample(next_logits, 6, max_new_tokens=3, eos=1, seed=2)
 
-    ours, theirs = carded(search, table), search(table)
+    theirs, copied, to_numbers = search(table), [], distribution.to_numbers
+    monkeypatch.setattr(
+        distribution, "to_numbers", lambda part, name: copied.append(part.ndim) or to_numbers(part, name)
+    )
+    ours = carded(search, table)
     assert ours.items == theirs.items
     np.testing.assert_allclose(ours.keys, theirs.keys, rtol=1e-12)
-    assert launched["_sum_weights"] == 3
+    assert set(copied) == {1}  # the winners, and never a matrix
 
 
 def test_transformers_models_sample_on_the_card(launched):
@@ -313,7 +335,7 @@ def capturing(monkeypatch):
 CALLS = [
     lambda logits, **seed: gm.sample(logits=logits, **seed),
     lambda logits, **seed: gm.sample(logits=logits, k=3, fill=0, **seed),
-    lambda logits, **seed: gm.race(logits=logits, k=2, **seed).items,
+    lambda logits, **seed: gm.race(logits=logits, k=2, **seed).estimation_weights,
     lambda logits, **seed: gm.sample_tokens(logits, top_k=50, top_p=0.9, **seed),
     lambda logits, **seed: gm.gumbel_noise(logits.shape, like=logits, **seed),
 ]

@@ -13,9 +13,11 @@ TABLE = gm.AliasTable(logits=LOGITS[0])
 
 CALLS = {
     "one draw": lambda logits, **seed: gm.sample(logits=logits, **seed),
-    "k draws": lambda logits, **seed: gm.sample(logits.exp().T, 5, axis=0, temperature=0.5, fill=-1, **seed),
+    "k draws": lambda logits, **seed: gm.sample(
+        logits.exp().T, 5, axis=0, temperature=logits[0, 0].abs(), fill=-1, **seed
+    ),
     "with replacement": lambda logits, **seed: gm.sample(logits=logits, k=50, replace=True, **seed),
-    "race": lambda logits, **seed: gm.race(logits=logits, k=4, **seed).keys,
+    "race": lambda logits, **seed: gm.race(logits=logits, k=4, **seed).estimate(logits[:, :4]),
     "noise": lambda logits, **seed: gm.gumbel_noise(logits.shape, like=logits, **seed),
     "tokens": lambda logits, **seed: gm.sample_tokens(logits, top_k=[9, 0, 5], top_p=logits[:, 0].sigmoid(), **seed),
     "alias": lambda logits, **seed: TABLE.sample((2, 9), **seed),
@@ -35,16 +37,26 @@ def test_a_whole_graph_gives_the_eager_sample(call):
 
 
 def test_inductor_draws_fresh_seeds_that_follow_torchs_generator():
-    def twice(logits):
-        return torch.stack([gm.sample_tokens(logits * 0), gm.sample_tokens(logits * 0)])
+    fixed = {"seed": [1, 2, 2**64 - 1], "step": 0}
 
-    graph = torch.compile(twice, fullgraph=True, dynamic=True)
+    def thrice(logits):
+        return torch.stack([gm.sample_tokens(logits * 0, **seed) for seed in ({}, {}, fixed)])
+
+    graph = torch.compile(thrice, fullgraph=True, dynamic=True)
     torch.manual_seed(1)
     first, second = graph(LOGITS), graph(LOGITS)
     torch.manual_seed(1)
     assert torch.equal(graph(LOGITS), first)
     assert not torch.equal(first, second)
-    assert not torch.equal(*first)
+    assert not torch.equal(first[0], first[1])
+    assert torch.equal(first[2], thrice(LOGITS)[2])
+
+
+@pytest.mark.parametrize("option", [{"top_k": [0.9] * 3}, {"step": [0.5] * 3}, {"top_k": True}, {"seed": [1, 2, -1]}])
+def test_what_an_eager_call_refuses_is_not_cast(option):
+    graph = torch.compile(lambda logits: gm.sample_tokens(logits, **{"seed": 1, "step": 0} | option), backend="eager")
+    with pytest.raises((TypeError, ValueError), match=next(iter(option))):
+        graph(LOGITS)
 
 
 def test_the_first_use_may_be_inside_a_graph():
@@ -62,9 +74,9 @@ def test_an_exported_program_samples():
 
 
 def test_the_ops_are_pure_and_declare_their_results():
-    seed = [None, None], [0, 1, 2]
-    torch.library.opcheck(compiled._sample, (LOGITS, True, 1.0, 0, 2, False, None, *seed))
-    torch.library.opcheck(compiled._race, (LOGITS, True, 1.0, 0, 1, *seed))
+    seed = [None, None], [0, 1, 2, 0]
+    torch.library.opcheck(compiled._sample, (LOGITS, True, None, 1.0, 0, 2, False, None, *seed))
+    torch.library.opcheck(compiled._race, (LOGITS, True, None, 1.0, 0, 1, *seed))
     torch.library.opcheck(compiled._sample_tokens, (LOGITS, [None] * 4, 1.0, 5, 0.9, 0.0, *seed))
 
 

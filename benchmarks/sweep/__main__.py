@@ -30,7 +30,8 @@ def main() -> None:
         name = f"{cell.function}: {cell.case}, {cell.size:,}"
         if cell.size <= options.most and (not options.words or any(word in name for word in options.words)):
             row = found[cell[:3]] = measure(cell)
-            print(name, duration(row["seconds"]), f"{row['ratio']:.2f}x {row['rival']}" if row["rival"] else "", flush=True)
+            beside = f"{row['ratio']:.2f}x {row['rival']}" if row["rival"] else ""
+            print(name, duration(row["seconds"]), beside, flush=True)
     rows = [found[cell[:3]] for cell in cells if cell[:3] in found]
     store("sweep", {"machine": machine(["gumbelmax", "numba", "numpy", "torch", "jax", "polars"]), "cells": rows})
 

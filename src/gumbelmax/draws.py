@@ -1,5 +1,6 @@
 """`Draws`, the record of a race, and the arithmetic that turns exact keys into it."""
 
+import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -49,12 +50,12 @@ class Draws:
     threshold: Any
     _log_inclusion: Any = field(repr=False)  # log P(key > threshold); NaN where there is no such chance
     _axis: int = field(default=0, repr=False)
+    _may_be_frozen: bool = field(default=True, repr=False)  # whether the temperature may have been 0
 
     @property
     def clocks(self) -> Any:
         """When each item rang: `exp(-keys)`, an Exp(1) variable over its weight."""
-        with np.errstate(over="ignore", under="ignore"):
-            return self._library.exp(-self.keys)
+        return _exp(-self.keys)
 
     @property
     def estimation_weights(self) -> Any:
@@ -64,7 +65,7 @@ class Draws:
         temperature is 0.
         """
         self._require_estimable()
-        return self._library.exp(-self._log_inclusion)
+        return _exp(-self._log_inclusion)
 
     def estimate(self, values: Any, normalize: bool = False) -> Any:
         """Estimate the mean of a quantity under the distribution, from its value for each drawn item.
@@ -74,8 +75,7 @@ class Draws:
         Raises as `estimation_weights` does.
         """
         self._require_estimable()
-        with np.errstate(under="ignore"):
-            shares = self._library.exp(self.log_probs - self._log_inclusion)
+        shares = _exp(self.log_probs - self._log_inclusion)
         if is_tensor(values):  # stay in torch, so that gradients flow
             shares = sys.modules["torch"].as_tensor(shares, device=values.device)
         else:
@@ -97,8 +97,17 @@ class Draws:
         return library_of(self.keys)
 
     def _require_estimable(self) -> None:
+        if self.keys.shape[self._axis] >= 2 and not self._may_be_frozen:
+            return  # without a look at the values, which would wait for a card
         left_out = bool((self.threshold > -np.inf).any())
         require_estimable(self.keys.shape[self._axis], left_out, bool(self._library.isnan(self._log_inclusion).any()))
+
+
+def _exp(exponents: Any) -> Any:
+    if is_tensor(exponents):
+        return exponents.exp()
+    with np.errstate(over="ignore", under="ignore"):
+        return np.exp(exponents)
 
 
 def require_estimable(k: int, left_out: bool, frozen: bool) -> None:
@@ -121,6 +130,13 @@ class Total(NamedTuple):
 
     def take(self, rows: Any) -> "Total":
         return Total(self.top[rows], self.relative[rows])
+
+    def plus(self, other: "Total", temperature: float) -> "Total":
+        """`combined` for single rows, on which NumPy would take ten times as long."""
+        if not temperature:
+            return self
+        (low, lighter), (top, heavier) = sorted((total.top.item(), total.relative.item()) for total in (self, other))
+        return Total(*np.array([[top], [heavier + lighter * math.exp((low - top) / temperature)]]))
 
     @classmethod
     def combined(cls, totals: Sequence[Self], temperature: float) -> Self:

@@ -13,6 +13,8 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import ROW_BITS, SEED_BITS, STEP_BITS, Seed, as_word, drawn_seed, shard_streams
 from gumbelmax.draws import Draws, Total, summarise
+from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.kernels.screened import may_enter
 from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.race import total_weight
@@ -20,6 +22,7 @@ from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.entrants import Entrants, find_entrants
 
 _STATE_VERSION = 1
+_GLANCED_AT = 2**16  # items; a longer chunk takes long enough to hide the fixed cost
 _CHECKED_AT_ONCE = 4096  # up to this k, repeated ids are looked for in every update
 
 
@@ -107,6 +110,10 @@ class Reservoir:
         hashes = None if labels is None else labels.hashes()
         own = self.seed, self.step, self.shard
         first = self._counts.get(own, 0)
+        if ids is None and self._nobody_enters(batch, first):
+            self._total = self._total.plus(total_weight(batch), kind.temperature)
+            self._counts[own] = first + batch.size
+            return
         found = find_entrants(batch, self.k + 1, shard_streams(*own), first, self._contest.floor, hashes)
         if found is None:
             batch.refuse(0)
@@ -150,6 +157,13 @@ class Reservoir:
         shown, log_probs, threshold, log_inclusion = (field[0] for field in summarise(keys[:, None], self._total, law))
         return Draws(items, shown, log_probs, threshold, log_inclusion)
 
+    def _nobody_enters(self, batch: Distribution, first: int) -> bool:
+        """A quick look, where that is likely: late in a stream, most small chunks hold no entrant."""
+        floor = self._contest.floor
+        if floor == LOWEST_KEY or self.k * batch.size > first or not batch.in_place or batch.size > _GLANCED_AT:
+            return False
+        return not may_enter(batch.values[0], batch.law, self.seed, self.shard, self.step, first, floor)
+
     def _require_kind(self, kind: _Kind) -> None:
         if self._temperature not in (None, kind.temperature):
             raise ValueError(f"temperature is {kind.temperature}, but this reservoir's is {self._temperature}")
@@ -166,7 +180,7 @@ class Reservoir:
             self._contest = contest
         else:
             self._contest.add(entrants, hashes)
-        self._total = Total.combined([self._total, total], kind.temperature)
+        self._total = self._total.plus(total, kind.temperature)
         self._kind, self._temperature = kind, kind.temperature
 
     def __getstate__(self) -> dict[str, Any]:
@@ -233,13 +247,15 @@ class _Rows:
         return self.frame.iloc[index].copy()
 
 
-def _picked(items: Any, indices: Positions) -> NDArray[np.object_]:
+def _picked(items: Any, indices: Positions) -> NDArray[Any]:
     """Some items. Views are copied: they would keep their chunk alive, and change when the caller reuses it."""
     picked: Iterable[Any] = (items[index] for index in indices.tolist())
     if is_tensor(items):
         picked = (row.detach().clone() for row in picked)
     elif isinstance(items, np.ndarray) and (items.ndim > 1 or items.dtype.names):
         picked = map(copy.copy, picked)
+    elif type(items) is np.ndarray and items.dtype.kind in "biuf":
+        return items[indices]
     elif isinstance(items, np.ndarray) and items.dtype.kind in "biufUS":
         picked = items[indices].tolist()
     elif hasattr(items, "iter_rows"):  # Polars

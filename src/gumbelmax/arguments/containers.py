@@ -1,5 +1,6 @@
 """Between the caller's containers and NumPy. A library is looked at only if the caller has imported it."""
 
+import struct
 import sys
 from contextvars import ContextVar
 from functools import cache
@@ -15,6 +16,7 @@ from gumbelmax.kernels.values import BFLOAT16, FLOAT16
 # For each dtype, the dtype that kernels get. Others are converted, a tile at a time.
 _AS_IS = {dtype: dtype for dtype in map(np.dtype, ("f4", "f8", "i1", "u1", "i4", "u4", "i8", "u8"))}
 
+_FLOAT64 = np.dtype(np.float64)
 _OLDEST_TRITON, _OLDEST_CARD = (3, 6), (8, 0)
 
 IN_COMPILED_CODE = ContextVar("in_compiled_code", default=False)  # true while one of our custom ops runs
@@ -99,10 +101,20 @@ def _has_masks(value: Any) -> bool:
     return isinstance(value, masked_array)
 
 
+def _packed(numbers: list[Any]) -> bytes | None:
+    """A flat list as float64s, three times as fast as NumPy reads it."""
+    try:
+        return struct.pack(f"{len(numbers)}d", *numbers)
+    except struct.error:
+        return None
+
+
 def to_numbers(value: Any, name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
     """View weights or logits as an array, without a copy where possible. Also return the dtype for kernels."""
     if type(value) is np.ndarray:
         array = value
+    elif type(value) is list and value and type(value[0]) in (float, int) and (packed := _packed(value)):
+        return np.frombuffer(packed, _FLOAT64), _FLOAT64
     elif is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:
@@ -130,9 +142,9 @@ def _uncommon(array: NDArray[Any], name: str) -> tuple[NDArray[Any], np.dtype[An
     dtype = array.dtype
     if dtype.kind == "b":
         return array.view(np.uint8), np.dtype(np.uint8)
-    if dtype.name in ("float16", "bfloat16"):
-        bits = FLOAT16 if dtype.name == "float16" else BFLOAT16
-        return array.view(bits.newbyteorder(dtype.byteorder)), bits
+    if dtype.itemsize == 2 and (dtype.char == "e" or dtype.type.__name__ == "bfloat16"):  # `dtype.name` takes 1 us
+        bits = FLOAT16 if dtype.char == "e" else BFLOAT16
+        return array.view(bits if dtype.isnative else bits.newbyteorder()), bits
     if dtype.kind in "iu" and dtype.itemsize == 2:
         return array, np.dtype(np.int32)
     if dtype.kind in "iuf" and dtype.newbyteorder("=") in _AS_IS:

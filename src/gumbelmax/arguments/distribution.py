@@ -9,23 +9,32 @@ from numpy.typing import NDArray
 
 from gumbelmax.arguments.containers import device_of, is_card, kind_of, library_of, to_caller, to_floats, to_numbers
 from gumbelmax.arguments.options import as_integer, as_temperature
+from gumbelmax.kernels.transposing import transpose
 from gumbelmax.kernels.values import BFLOAT16, FLOAT16, Law
 
 MAX_ITEMS = 2**53  # kernels hold positions in float64
 _CHECKED_AT_ONCE = 2**18
+_TRANSPOSED_FROM = 2**12  # items
 
 
 class Distribution:
     """A batch of distributions. Values are checked by the kernels as they read them; `refuse` names the cause.
 
     With `stay`, a tensor that the Triton kernels can read stays where it is: `card` is then its device, and `values` a
-    tensor. Otherwise `card` is None and `values` is a NumPy array.
+    tensor. Otherwise `card` is None and `values` is a NumPy array. `numbers` spares a second call of `to_numbers`.
     """
 
     __slots__ = ("axis", "batch_shape", "card", "device", "dtype", "in_place", "law", "name", "rows", "size", "values")
 
     def __init__(
-        self, weights: Any, logits: Any, temperature: Any = 1.0, axis: Any = -1, *, stay: bool = False
+        self,
+        weights: Any,
+        logits: Any,
+        temperature: Any = 1.0,
+        axis: Any = -1,
+        *,
+        stay: bool = False,
+        numbers: Any = None,
     ) -> None:
         if (weights is None) == (logits is None):
             raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
@@ -34,7 +43,7 @@ class Distribution:
         self.device = device_of(given)
         self.card = self.device if stay and is_card(self.device) and given.numel() and kind_of(given) != "c" else None
         self.dtype: Any
-        values, self.dtype = (to_floats(given), given.dtype) if self.card else to_numbers(given, self.name)
+        values, self.dtype = (to_floats(given), given.dtype) if self.card else numbers or to_numbers(given, self.name)
         if not values.ndim:
             raise ValueError(f"{self.name} is a single number; it must hold one for each item")
         if not -values.ndim <= as_integer(axis, "axis") < values.ndim:
@@ -83,14 +92,20 @@ class Distribution:
             part = self.values[start:stop, first:last]
         else:
             part = self.values[..., first:last][np.unravel_index(np.arange(start, stop), self.batch_shape)]
-        return part if self.in_place else np.require(part, self.dtype, ["C", "A"])
+        if self.in_place:
+            return part
+        by_columns = len(part) > 1 and part.strides[0] == part.itemsize and part.dtype == self.dtype
+        if by_columns and part.size > _TRANSPOSED_FROM:
+            transpose(part.T, rows := np.empty(part.shape, self.dtype))
+            return rows
+        return np.array(part, self.dtype, order="C")
 
     def take(self, rows: NDArray[np.int64], positions: NDArray[np.int64]) -> NDArray[Any]:
         """The values of scattered items, as the CPU's kernels read them. NumPy 2.4 unravels only flat `rows` right."""
         if self.card:
             return to_numbers(self.values[to_caller(rows, self.card), to_caller(positions, self.card)], self.name)[0]
-        if self.rows == 1 and self.values.ndim == 2:
-            taken = self.values[0][positions]
+        if self.values.ndim == 2:
+            taken = self.values[0][positions] if self.rows == 1 else self.values[rows, positions]
         else:
             taken = self.values[(*np.unravel_index(rows, self.values.shape[:-1]), positions)]
         return taken.astype(self.dtype, copy=False)

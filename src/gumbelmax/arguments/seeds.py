@@ -84,7 +84,7 @@ def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], ca
 
 def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any = None, card: Any = None) -> Streams:
     """The noise for a batch. With a seed for each row, all use noise row 0, so a row's place does not matter."""
-    if math.prod(batch_shape) > 2**ROW_BITS:
+    if batch_shape and math.prod(batch_shape) > 2**ROW_BITS:
         raise ValueError(f"the batch has shape {batch_shape}; one call takes at most 2**{ROW_BITS} rows")
     steps = _FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape, card)
     seed = drawn_seed(seed, follow_torch=device is not None, card=card)

@@ -109,6 +109,9 @@ def winner_of(
 ) -> tl.tensor:
     """In each round, every lane opens its best block. `maxima` are those of `in_lanes(span)`."""
     blocks = in_lanes(span)
+    if stretch.temperature == 0:  # ties go to the first block that has one, and the others need not open
+        first_tie = tl.min(tl.where(maxima == screen.least, blocks, span))
+        maxima = tl.where(blocks == first_tie, maxima, -INFINITY)
     bells, _ = bell_of(stretch.stream, (stretch.first >> BLOCK_BITS) + blocks, False)
     bounds = scores_of(maxima, -quick_log(bells), screen, is_logits)
     waiting, highest = bounds, tl.max(bounds, 1, keep_dims=True)

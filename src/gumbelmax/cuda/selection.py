@@ -35,8 +35,9 @@ class Race:
         if k == 1:
             return self._first(needed)
         chosen, parent = None, 0
-        # A round pays if it drops most of the row.
-        for group in (*(group for group in (STRETCH, TILE, 128, 8) if self.size >= 3 * k * group), 1):
+        longest = self.size // (3 * k)  # a round pays if it drops most of the row
+        first = STRETCH if longest >= STRETCH else STRETCH // 4
+        for group in (*(group for group in (first, TILE, 128, 8) if group <= longest), 1):
             fan = parent // group
             count = k * fan if parent else parts(self.size, group)
             if chosen is not None and not ordering.is_counted(self.rows, count, k):

@@ -7,8 +7,8 @@ far. With small k few blocks open (the sparse path); as k grows they all do (the
 import numpy as np
 
 from gumbelmax.kernels.bounds import as_blocks, block_scratch, bound_blocks, bound_items
-from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, GROUP
-from gumbelmax.kernels.keys import LOWEST_KEY
+from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, GROUP, noise_at
+from gumbelmax.kernels.keys import LOWEST_KEY, key_of
 from gumbelmax.kernels.leaders import Row, floor_of, leaders_space, offer, place_of, rough_ranks
 from gumbelmax.kernels.philox import Stream, Streams, stream_of
 from gumbelmax.kernels.toolkit.compiling import (
@@ -22,12 +22,13 @@ from gumbelmax.kernels.toolkit.compiling import (
     helper,
     kernel,
 )
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, maximum, scratch, where
-from gumbelmax.kernels.toolkit.tracing import address, after, claim, lowest_bit, traced
-from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, scratch, where
+from gumbelmax.kernels.toolkit.tracing import address, after, claim, load_part, lowest_bit, traced
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value
 
 _SEGMENT = 2048  # the fewest blocks bounded at a time; their values are still cached when they are opened
 _FOLD = 32
+FEW = 128  # winners, whose workspace fits on the stack
 _CLAIMED_ITEMS = 2**15  # a thread claims rows of about this many items at a time
 
 
@@ -182,19 +183,44 @@ def first_k(
 
 
 @traced
-def _single_scratch() -> tuple[Pointer, Pointer]:
-    return scratch(np.float64, _space(1, _SEGMENT)), scratch(np.int64, 1)
+def _stack_space() -> tuple[Pointer, Pointer]:
+    return scratch(np.float64, _space(FEW, _SEGMENT)), scratch(np.int64, 1)
 
 
 @helper
 def winner_of(row: Row, size: int) -> int:
     """The first item of a row, or -1 if it has a bad value or nothing to draw."""
-    space, out = _single_scratch()
+    space, out = _stack_space()
     return -1 if _race(row, size, 1, LOWEST_KEY, space, _SEGMENT, out) else out[0]
 
 
 @kernel
-def first_one(values: ValueRow, is_logits: bool, temperature: float, seed: Word, step: Word) -> int:
-    """`winner_of` a single row. Scalars make this the cheapest kernel to call."""
-    law, stream = Law(is_logits, temperature), Stream(seed, np.uint64(0), step)
-    return winner_of(Row(address(values), 0, law, stream, LOWEST_KEY), len(values))
+def first_few(
+    values: ValueRow, size: int, is_logits: bool, temperature: float, seed: Word, step: Word, k: int, out: Integers
+) -> int:
+    """`first_k` for k <= FEW, on rows that lie end to end. Scalars make this the cheapest kernel to call."""
+    space, status = _stack_space()[0], 0
+    for index in range(len(values) // size):
+        stream = Stream(seed, np.uint64(index), step)
+        row = Row(address(values, index * size), 0, Law(is_logits, temperature), stream, LOWEST_KEY)
+        status |= _race(row, size, k, LOWEST_KEY, space, _SEGMENT, address(out, index * k))
+    return status
+
+
+@traced
+def _any_key_reaches(values: Lanes, count: Lanes, first: Lanes, law: Law, stream: Stream, floor: Lanes) -> Lanes:
+    reaches = key_of(values, noise_at(stream, first + lane_numbers()), law).rounded >= floor
+    return has_bad_value(values, law) | (reaches & (lane_numbers() < count)).any()
+
+
+@kernel
+def may_enter(values: ValueRow, law: Law, seed: Word, shard: Word, step: Word, first_item: int, floor: float) -> bool:
+    """False only if a stream's chunk is valid, and none of its keys reaches `floor`, which is above LOWEST_KEY."""
+    stream, head = Stream(seed, shard, step), min(len(values), -first_item % BLOCK)
+    for at in range(0, head, WIDTH):
+        if _any_key_reaches(load_part(address(values, at), head - at), head - at, first_item + at, law, stream, floor):
+            return True
+    if head == len(values):
+        return False
+    (space, out), row = _stack_space(), Row(address(values, head), first_item + head, law, stream, LOWEST_KEY)
+    return _race(row, len(values) - head, 1, floor, space, _SEGMENT, out) != 0 or out[0] >= 0

@@ -19,8 +19,17 @@ from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.screened import claim_rows, winner_of
 from gumbelmax.kernels.toolkit.compiling import Address, FloatRows, Floats, Integers, ValueRows, helper, kernel
 from gumbelmax.kernels.toolkit.elementary import ROUGH_LOG_OVER, ROUGH_LOG_UNDER, exp, log, rough_exp
-from gumbelmax.kernels.toolkit.heaps import replace_least
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, lane_numbers, maximum, scratch, where
+from gumbelmax.kernels.toolkit.lanes import (
+    WIDTH,
+    Lanes,
+    Pointer,
+    constant,
+    lane_numbers,
+    maximum,
+    minimum,
+    scratch,
+    where,
+)
 from gumbelmax.kernels.toolkit.tracing import (
     above,
     address,
@@ -31,12 +40,13 @@ from gumbelmax.kernels.toolkit.tracing import (
     largest,
     load,
     lowest_bit,
+    store,
     summed,
     traced,
 )
 from gumbelmax.kernels.values import Law, widened
 
-TEMPERATURE, TOP_K, TOP_P, MIN_P, LEAST = range(5)  # the columns of a row's settings
+TEMPERATURE, TOP_K, TOP_P, MIN_P = range(4)  # the columns of a row's settings
 SETTINGS = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}  # with the value that turns each off
 LEAST_MIN_P = sys.float_info.min  # below it, min-p is off
 
@@ -123,30 +133,57 @@ def _in_nucleus(blocks: Blocks, maxima: Address, limits: Masses, top_p: float) -
     return summed(exact[0]) < top_p * summed(exact[1])
 
 
+@traced
+def _start_split(low: Lanes, high: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    return constant([0] * WIDTH, np.int64), each_lane(high), each_lane(low)
+
+
+@traced
+def _add_to_split(split: tuple[Lanes, Lanes, Lanes], numbers: Lanes, middle: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """In each lane: how many numbers reach the middle, the least that does, and the largest that does not."""
+    (count, least, most), reach = split, numbers >= middle
+    return (
+        where(reach, count + 1, count),
+        where(reach, minimum(least, numbers), least),
+        where(reach, most, maximum(most, numbers)),
+    )
+
+
+@traced
+def _smallest(numbers: Lanes) -> Lanes:
+    return numbers.reduce(minimum)
+
+
 @helper
-def _kth_largest(blocks: Blocks, maxima: Address, k: int, heap: Address) -> float:
+def _kth_largest(numbers: Address, count: int, k: int, low: float, high: float) -> float:
+    """Bisect between two values that enclose it. The ends move to values that occur, so a few passes do.
+
+    Numbers are padded with -inf to a multiple of WIDTH. With fewer than k above `low`, that is the answer.
+    """
+    while low < high:
+        middle = LOWEST_KEY if low == -np.inf else min(low * 0.5 + high * 0.5, high)
+        split = _start_split(low, high)
+        for at in range(0, count, WIDTH):
+            split = _add_to_split(split, load(numbers, at), middle if middle > low else high)
+        reached = summed(split[0])
+        if reached < k:
+            high = largest(split[2])
+        else:
+            low = _smallest(split[1])
+            high = high if reached > k else low
+    return low
+
+
+@helper
+def _top_k_cut(blocks: Blocks, maxima: Address, top: float, k: int, space: Address) -> float:
     """The k-th largest block maximum is a floor for it, so only the fewer than k blocks above that are read."""
-    least = LOWEST_KEY
-    for at in range(k):
-        heap[at] = least
+    floor, count = _kth_largest(maxima, blocks.total, k, -np.inf, top), 0
     for start in range(0, blocks.total, WIDTH):
-        higher = above(load(maxima, start), least)
+        higher = above(load(maxima, start), floor)
         while higher:
-            top, higher = maxima[start + lowest_bit(higher)], higher & (higher - 1)
-            if top > least:
-                least = replace_least(heap, k, top)
-    for at in range(k):
-        heap[at] = least
-    for start in range(0, blocks.total, WIDTH):
-        higher = above(load(maxima, start), least)
-        while higher:
-            block, higher = start + lowest_bit(higher), higher & (higher - 1)
-            flags = above(_logits(blocks, block), least)
-            while flags:
-                logit, flags = _logit_at(blocks.row.values, block * BLOCK + lowest_bit(flags)), flags & (flags - 1)
-                if logit > least:
-                    least = replace_least(heap, k, logit)
-    return least
+            store(space, count, _logits(blocks, start + lowest_bit(higher)))
+            count, higher = count + BLOCK, higher & (higher - 1)
+    return max(LOWEST_KEY, _kth_largest(space, count, k, floor, top))
 
 
 @traced
@@ -174,7 +211,7 @@ def _winner_of_few(blocks: Blocks, maxima: Address, row: Row) -> int:
 @helper
 def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
     """`frozen` is the row at temperature 0, where a block's bound is its maximum."""
-    temperature, top_k, top_p, least = settings[TEMPERATURE], int(settings[TOP_K]), settings[TOP_P], settings[LEAST]
+    temperature, top_k, top_p, least = settings[TEMPERATURE], int(settings[TOP_K]), settings[TOP_P], LOWEST_KEY
     blocks = as_blocks(frozen, size, block_scratch(frozen.values))
     top, cut = -np.inf, least
     if temperature > 0 and (top_k or top_p < 1 or settings[MIN_P] >= LEAST_MIN_P):
@@ -185,7 +222,7 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
             tops = larger(tops, load(space, at))
         top = largest(tops)
         if top_k:
-            cut = least = _kth_largest(blocks, space, top_k, after(space, blocks.total + BLOCK))
+            cut = least = _top_k_cut(blocks, space, top, top_k, after(space, blocks.total + BLOCK))
         if settings[MIN_P] >= LEAST_MIN_P:
             drop = temperature * _log(settings[MIN_P])
             rounded = top + drop  # beside a huge logit, it may have been rounded down
@@ -204,7 +241,7 @@ def _token(frozen: Row, size: int, settings: Address, space: Address) -> int:
 
 
 def workspace(size: int, largest_k: int) -> Floats:
-    return np.empty(size // BLOCK + 2 * BLOCK + largest_k)
+    return np.empty(size // BLOCK + 3 * BLOCK + min(size, largest_k * BLOCK))
 
 
 @kernel

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import is_card, is_traced, to_caller, to_numpy
+from gumbelmax.arguments.containers import is_card, is_traced, to_caller
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
@@ -79,7 +79,7 @@ class AliasTable:
         The draws form one sequence in C order, so a larger `size` extends a smaller one.
         """
         shape = () if size is None else as_shape(size, "size")
-        if is_traced(self._entries):
+        if self._device is not None and is_traced(self._entries):
             from gumbelmax.sampling import compiled
 
             return compiled.alias_draws(self._entries, self._items, shape, seed, step, self._device)
@@ -93,7 +93,7 @@ def draws_from(entries: Any, items: Any, shape: tuple[int, ...], seed: Seed, ste
     if card:
         return card_path().alias_draws(entries, items, math.prod(shape), streams).reshape(shape)
     drawn = np.empty(shape, np.int64)
-    _draw(to_numpy(entries), to_numpy(items), streams, drawn.reshape(1, -1))
+    _draw(np.asarray(entries), np.asarray(items), streams, drawn.reshape(1, -1))
     return to_caller(drawn, device)
 
 
@@ -112,8 +112,10 @@ def _draw(entries: Positions, items: Positions, streams: Streams, out: Positions
     def work(tile: Tile) -> None:
         alias.draw(entries, items, streams, tile.first, out[:, tile.first : tile.last])
 
-    threads = threads_for(_DRAW_NANOSECONDS * out.size)
-    run_all(work, cut(1, out.size, threads), threads)
+    if (threads := threads_for(_DRAW_NANOSECONDS * out.size)) > 1:
+        run_all(work, cut(1, out.size, threads), threads)
+    else:
+        alias.draw(entries, items, streams, 0, out)
 
 
 def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Positions, int]:

@@ -14,7 +14,7 @@ from torch import Tensor
 import gumbelmax as gm
 from gumbelmax.arguments.containers import IN_COMPILED_CODE
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
-from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
+from gumbelmax.arguments.seeds import SEED_BITS, Seed, Step, as_word, drawn_seed, require_step, torch_seed
 from gumbelmax.draws import Draws
 from gumbelmax.kernels.tokens import SETTINGS
 from gumbelmax.sampling.alias import draws_from
@@ -25,22 +25,36 @@ _WORD = 2**32  # an op's integers are signed, so a seed travels in halves
 def _split(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | None], list[int]]:
     """A seed and a step as an op takes them: each a tensor, or else integers."""
     seed = torch_seed(seed, device) if seed is None else drawn_seed(seed)
-    tensors = [_as_tensor(seed, torch.uint64), _as_tensor(step, torch.int64)]
-    whole_seed = as_integer(seed, "seed") if tensors[0] is None else 0
-    return tensors, [whole_seed // _WORD, whole_seed % _WORD, as_integer(step, "step") if tensors[1] is None else 0]
+    # Inductor cannot make a constant of uint64s, so a list of seeds travels as their bits.
+    seeds, whole_seed = _as_argument(seed, "seed", 0, _signed_seed)
+    steps, whole_step = _as_argument(step, "step", 0, as_integer)
+    return [seeds, steps], [whole_seed // _WORD, whole_seed % _WORD, whole_step, int(isinstance(seed, list | tuple))]
 
 
-def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor | None:
+def _signed_seed(value: Any, name: str) -> int:
+    return (as_word(value, name, SEED_BITS) + 2**63) % 2**64 - 2**63
+
+
+def _as_argument(value: Any, name: str, spare: Any, convert: Any = None) -> tuple[Tensor | None, Any]:
+    """A tensor and the spare number, or None and a number. `convert` checks integers, which a cast would truncate."""
+
+    def converted(part: Any) -> Any:
+        return [converted(each) for each in part] if isinstance(part, list | tuple) else convert(part, name)
+
+    if isinstance(value, Tensor | np.ndarray):
+        return torch.as_tensor(value).detach(), spare
     if isinstance(value, list | tuple):
-        return torch.tensor(value, dtype=dtype)
-    return torch.as_tensor(value).detach() if isinstance(value, Tensor | np.ndarray) else None
+        return torch.tensor(
+            converted(value) if convert else value, dtype=torch.int64 if convert else torch.float64
+        ), spare
+    return None, as_integer(value, name) if convert else value
 
 
 def _call(function: Callable[..., Any], tensors: Sequence[Tensor | None], words: Sequence[int], **more: Any) -> Any:
-    seed, step = words[0] * _WORD + words[1], words[2]
+    seed: Any = _either(tensors[0], words[0] * _WORD + words[1])
     token = IN_COMPILED_CODE.set(True)
     try:
-        return function(seed=_either(tensors[0], seed), step=_either(tensors[1], step), **more)
+        return function(seed=seed.view(torch.uint64) if words[3] else seed, step=_either(tensors[1], words[2]), **more)
     finally:
         IN_COMPILED_CODE.reset(token)
 
@@ -49,13 +63,13 @@ def _either(tensor: Tensor | None, number: float) -> Any:
     return number if tensor is None else tensor
 
 
-def _law(weights: Any, logits: Any, temperature: Any, axis: Any) -> tuple[Tensor, bool, float, int]:
-    values = logits if weights is None else weights
-    return values.detach(), weights is None, as_temperature(temperature), as_integer(axis, "axis")
+def _law(weights: Any, logits: Any, temperature: Any, axis: Any) -> tuple[Tensor, bool, Tensor | None, float, int]:
+    values, (tensor, number) = logits if weights is None else weights, _as_argument(temperature, "temperature", 1.0)
+    return values.detach(), weights is None, tensor, as_temperature(number), as_integer(axis, "axis")
 
 
-def _named(values: Tensor, is_logits: bool, temperature: float, axis: int) -> dict[str, Any]:
-    return {"logits" if is_logits else "weights": values, "temperature": temperature, "axis": axis}
+def _named(values: Tensor, is_logits: bool, heat: Tensor | None, temperature: float, axis: int) -> dict[str, Any]:
+    return {"logits" if is_logits else "weights": values, "temperature": _either(heat, temperature), "axis": axis}
 
 
 def _result(values: Tensor, axis: int, k: int | None, dtype: torch.dtype) -> Tensor:
@@ -68,6 +82,7 @@ def _result(values: Tensor, axis: int, k: int | None, dtype: torch.dtype) -> Ten
 def _sample(
     values: Tensor,
     is_logits: bool,
+    heat: Tensor | None,
     temperature: float,
     axis: int,
     k: int | None,
@@ -76,12 +91,12 @@ def _sample(
     tensors: Sequence[Tensor | None],
     words: Sequence[int],
 ) -> Tensor:
-    law = _named(values, is_logits, temperature, axis)
+    law = _named(values, is_logits, heat, temperature, axis)
     return _call(gm.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
 
 
 @_sample.register_fake
-def _(values: Tensor, is_logits: bool, temperature: float, axis: int, k: int | None, *_: Any) -> Tensor:
+def _(values: Tensor, is_logits: bool, heat: Any, temperature: float, axis: int, k: int | None, *_: Any) -> Tensor:
     return _result(values, axis, k, torch.int64)
 
 
@@ -94,19 +109,20 @@ def sample(law: tuple[Any, ...], k: Any, replace: bool, fill: Any, seed: Seed, s
 def _race(
     values: Tensor,
     is_logits: bool,
+    heat: Tensor | None,
     temperature: float,
     axis: int,
     k: int,
     tensors: Sequence[Tensor | None],
     words: Sequence[int],
 ) -> list[Tensor]:
-    draws = _call(gm.race, tensors, words, k=k, **_named(values, is_logits, temperature, axis))
+    draws = _call(gm.race, tensors, words, k=k, **_named(values, is_logits, heat, temperature, axis))
     fields = draws.items, draws.keys, draws.log_probs, draws.threshold, draws._log_inclusion
     return [field.clone(memory_format=torch.contiguous_format) for field in fields]
 
 
 @_race.register_fake
-def _(values: Tensor, is_logits: bool, temperature: float, axis: int, k: int, *_: Any) -> list[Tensor]:
+def _(values: Tensor, is_logits: bool, heat: Any, temperature: float, axis: int, k: int, *_: Any) -> list[Tensor]:
     reals = [_result(values, axis, length, torch.float64) for length in (k, k, None, k)]
     return [_result(values, axis, k, torch.int64), *reals]
 
@@ -114,7 +130,7 @@ def _(values: Tensor, is_logits: bool, temperature: float, axis: int, k: int, *_
 def race(law: tuple[Any, ...], k: Any, seed: Seed, step: Step) -> Draws:
     law = _law(*law)
     items, keys, log_probs, threshold, inclusion = _race(*law, as_count(k, "k"), *_split(seed, step, law[0].device))
-    return Draws(items, keys, log_probs, threshold, inclusion, law[3] % law[0].ndim)
+    return Draws(items, keys, log_probs, threshold, inclusion, law[4] % law[0].ndim, law[2] is not None or not law[3])
 
 
 @torch.library.custom_op("gumbelmax::sample_tokens", mutates_args=())
@@ -139,10 +155,11 @@ def _(logits: Tensor, *_: Any) -> Tensor:
 
 def sample_tokens(logits: Any, given: dict[str, Any], seed: Seed, step: Step) -> Tensor:
     options, numbers = [], []
-    for name, default in SETTINGS.items():
-        value = given[name]
-        options.append(_as_tensor(value, torch.float64 if isinstance(default, float) else torch.int64))
-        numbers.append(default if value is None or options[-1] is not None else value)
+    for name, off in SETTINGS.items():
+        value = off if given[name] is None else given[name]
+        option, number = _as_argument(value, name, off, as_integer if name == "top_k" else None)
+        options.append(option)
+        numbers.append(number)
     return _sample_tokens(logits.detach(), options, *numbers, *_split(seed, require_step(seed, step), logits.device))
 
 

@@ -5,20 +5,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import device_of, is_card, is_traced, library_of
+from gumbelmax.arguments.containers import device_of, is_card, is_traced, library_of, to_caller, to_numbers
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
-from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, Step, as_streams, drawn_seed
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, drawn_seed
 from gumbelmax.kernels.philox import Streams
-from gumbelmax.kernels.screened import first_one
 from gumbelmax.kernels.values import BAD_VALUE
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.alias import with_replacement
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.selection import first_k
-
-_PLAIN_FLOATS = {np.dtype(np.float32), np.dtype(np.float64)}
-_ONE_THREAD = 2**20  # items
+from gumbelmax.sampling.small import try_small
 
 
 def sample(
@@ -80,25 +77,25 @@ def sample(
     array([[ 1, -1],
            [ 0,  2]])
     """
-    if k is None and not replace and fill is None and type(axis) is int and axis == -1 and type(step) is int:
-        # One draw from one plain row is often called in a loop, where the general route would triple its time.
-        row: Any = weights if logits is None else logits if weights is None else None
-        if type(row) is list:
-            row = _plain_row(row)
-        if type(row) is np.ndarray and row.ndim == 1 and row.dtype in _PLAIN_FLOATS and row.flags.c_contiguous:
-            seed = drawn_seed(seed)
-            if type(seed) is int and not (seed >> SEED_BITS or step >> STEP_BITS) and 0 < len(row) < _ONE_THREAD:
-                winner = first_one(row, weights is None, as_temperature(temperature), seed, step)
-                if winner >= 0:
-                    return np.int64(winner)
-
-    if is_traced(weights if logits is None else logits if weights is None else None):
+    given = weights if logits is None else logits if weights is None else None
+    device, numbers = None if type(given) is np.ndarray else device_of(given), None
+    if device is not None and is_traced(given):
         from gumbelmax.sampling import compiled
 
         return compiled.sample((weights, logits, temperature, axis), k, replace, fill, seed, step)
-    if replace and is_card(device_of(weights if logits is None else logits)):
-        card_path().require_no_capture("replace=True builds its alias tables")
-    batch = Distribution(weights, logits, temperature, axis, stay=not replace)
+    if device is not None and is_card(device):
+        if replace:
+            card_path().require_no_capture("replace=True builds its alias tables")
+    elif given is not None and not replace and fill is None and type(axis) is int and axis == -1:
+        values, dtype = numbers = to_numbers(given, "weights" if logits is None else "logits")
+        seed = drawn_seed(seed, follow_torch=device is not None)
+        few = try_small(values, dtype, weights is None, k, as_temperature(temperature), seed, step)
+        if few is not None:
+            if values.ndim == 1 and device is None:
+                return few[0] if k is None else few
+            return to_caller(few.reshape(values.shape[:-1] if k is None else (*values.shape[:-1], k)), device)
+
+    batch = Distribution(weights, logits, temperature, axis, stay=not replace, numbers=numbers)
     count = 1 if k is None else as_count(k, "k")
     if fill is not None and not -(2**63) <= as_integer(fill, "fill") < 2**63:
         raise ValueError(f"fill is {fill}; it must fit in int64")
@@ -107,16 +104,6 @@ def sample(
     if fill is not None and fill != -1:
         winners = library_of(winners).where(winners < 0, fill, winners)
     return batch.per_row(winners) if k is None else batch.per_draw(winners)
-
-
-def _plain_row(numbers: list[Any]) -> Any:
-    if not numbers or type(numbers[0]) not in (int, float):
-        return None
-    try:
-        row = np.array(numbers)
-    except ValueError:
-        return None
-    return row.astype(np.float64) if row.dtype.kind == "i" else row
 
 
 def draw(batch: Distribution, k: int, streams: Streams, *, replace: bool = False, padded: bool = False) -> Positions:

@@ -48,9 +48,10 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
         out = noise[tile.start : tile.stop, tile.first : tile.last]
         fill_noise(out, streams_from(streams, tile.start, tile.stop), tile.first)
 
-    if noise.size:
-        threads = threads_for(rows * (100 + 2 * size))
+    if (threads := threads_for(rows * (100 + 2 * size))) > 1 and size:
         run_all(work, cut(rows, size, threads), threads)
+    else:
+        fill_noise(noise, streams, 0)
     return to_caller(noise.reshape(shape), device)
 
 

@@ -21,6 +21,9 @@ def exact_keys(
     """The items' rounded keys, the rounding errors and the logits, as three rows."""
     keys = np.empty((3, len(values)))
     threads = threads_for(6 * len(values))
+    if threads == 1:
+        keys_at(values, law, streams, rows, positions, keys)
+        return keys
     share = len(values) // threads + 1
 
     def work(start: int) -> None:

@@ -59,6 +59,7 @@ def race(
         threshold=batch.per_row(summary.threshold),
         _log_inclusion=batch.per_draw(summary.log_inclusion),
         _axis=batch.axis,
+        _may_be_frozen=not batch.law.temperature,
     )
 
 
@@ -82,6 +83,9 @@ def total_weight(batch: Distribution) -> Total:
     if batch.card:
         return Total(*card_path().total_weight(batch))
     threads = threads_for(batch.rows * (30 + 0.4 * batch.size))
+    if threads == 1 and batch.in_place:
+        total_weights(batch.values, batch.law, both := np.empty((batch.rows, 2)))
+        return Total(both[:, 0], both[:, 1])
     tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place)
     pieces = {first: index for index, first in enumerate(sorted({tile.first for tile in tiles}))}
     totals: NDArray[np.float64] = np.empty((len(pieces), batch.rows, 2))

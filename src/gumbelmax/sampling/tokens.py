@@ -6,19 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from gumbelmax.arguments.containers import is_on, is_traced, kind_of, to_numpy
-from gumbelmax.arguments.distribution import Distribution, readable
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.seeds import Seed, Step, looped_streams, streams_from
 from gumbelmax.kernels import tokens
-from gumbelmax.kernels.keys import LOWEST_KEY, MAX_TEMPERATURE, MIN_TEMPERATURE
+from gumbelmax.kernels.keys import MAX_TEMPERATURE, MIN_TEMPERATURE
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
-
-_LARGE_K = 600  # from here NumPy's partition finds top-k's cut sooner than the kernel's heap
 
 # Each setting's test, and that in words.
 _RULES: dict[str, tuple[Any, str]] = {
@@ -114,8 +112,8 @@ def draw_tokens(batch: Distribution, given: dict[str, Any], streams: Streams) ->
     if not batch.card:
         columns = [off if own is None else own for own, off in zip(settings, tokens.SETTINGS.values(), strict=True)]
         if np.ndarray in map(type, columns):
-            return _on_host(batch, np.stack(np.broadcast_arrays(*columns, LOWEST_KEY), 1), streams)
-        return _on_host(batch, np.array([[*columns, LOWEST_KEY]]), streams)
+            return _on_host(batch, np.stack(np.broadcast_arrays(*columns), 1).astype(np.float64), streams)
+        return _on_host(batch, np.array([columns], np.float64), streams)
     temperature, *filters = 1.0 if settings[0] is None else settings[0], *settings[1:]
     if isinstance(temperature, float) and all(setting is None for setting in filters):
         batch.law = batch.law._replace(temperature=temperature + 0.0)
@@ -138,18 +136,16 @@ def _on_host(batch: Distribution, settings: NDArray[np.float64], streams: Stream
     largest_k = int(settings[0, tokens.TOP_K] if len(settings) == 1 else settings[:, tokens.TOP_K].max())
     drawn, threads = (
         np.empty(batch.rows, np.int64),
-        threads_for(batch.rows * (500 + 0.15 * batch.size + 50 * largest_k)),
+        threads_for(batch.rows * (500 + 0.15 * batch.size + 0.5 * min(batch.size, 64 * largest_k))),
     )
 
     def work(task: tuple[Tile, Positions]) -> bool:
         tile, next_row = task
         logits, own = batch.tile(*tile), settings if len(settings) == 1 else settings[tile.start : tile.stop]
-        if largest_k >= _LARGE_K:
-            own = _with_large_cuts(logits, own)
-        space, noise = tokens.workspace(batch.size, _LARGE_K), streams_from(streams, tile.start, tile.stop)
+        space, noise = tokens.workspace(batch.size, largest_k), streams_from(streams, tile.start, tile.stop)
         return tokens.draw_tokens(logits, own, noise, space, next_row, drawn[tile.start : tile.stop])
 
-    if batch.in_place and largest_k < _LARGE_K:  # the kernel shares out the rows
+    if batch.in_place:  # the kernel shares out the rows
         tasks = [(Tile(0, batch.rows, 0, batch.size), np.zeros(1, np.int64))] * min(threads, batch.rows)
     else:
         tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
@@ -157,12 +153,3 @@ def _on_host(batch: Distribution, settings: NDArray[np.float64], streams: Stream
     if not all(run_all(work, tasks, threads)):
         batch.refuse(1)
     return drawn
-
-
-def _with_large_cuts(logits: NDArray[Any], settings: NDArray[np.float64]) -> NDArray[np.float64]:
-    settings = np.broadcast_to(settings, (len(logits), settings.shape[1])).copy()
-    for row, own in zip(logits, settings, strict=True):
-        if (k := int(own[tokens.TOP_K])) >= _LARGE_K:
-            numbers = readable(row)
-            own[tokens.TOP_K], own[tokens.LEAST] = 0, max(LOWEST_KEY, float(np.partition(numbers, -k)[-k]))
-    return settings

@@ -109,7 +109,7 @@ def _answer(next_logits: NextLogits, prefixes: Positions, ends: Positions) -> It
     """The model's logits. A fault found in them is put down to the model."""
     logits = next_logits(prefixes.copy())
     try:
-        batch = Distribution(None, np.empty(()) if logits is None else logits)
+        batch = Distribution(None, np.empty(()) if logits is None else logits, stay=True)
         if batch.batch_shape != (len(prefixes),):
             raise ValueError(f"it gave shape {(*batch.batch_shape, batch.size)}, not [{len(prefixes)}, vocabulary]")
         if len(ends) and ends.max() >= batch.size:

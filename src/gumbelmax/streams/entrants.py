@@ -65,7 +65,8 @@ class Entrants:
             if any(column is None for column in columns):
                 return None
             if isinstance(columns[0], np.ndarray):
-                return np.concatenate(columns, axis=-1)
+                mixed = any(column.dtype != columns[0].dtype for column in columns)  # integers must not become floats
+                return np.concatenate(columns, axis=-1, dtype=object if mixed else None)
             return columns[0].concatenate(columns)
 
         return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in fields(Entrants)))
@@ -102,7 +103,7 @@ def find_entrants(
         keys_of_ids(values, batch.law, streams, hashes[indices], keys)
     if groups is None:
         reach = keys[0] >= floor
-        keys, indices, rows = keys[:, reach], indices[reach], rows[reach]
+        keys, indices, rows = keys.compress(reach, 1), indices[reach], rows[reach]
     entrants = Entrants(
         keys,
         rows + streams.first_row,

@@ -25,13 +25,14 @@ def _input(dimensions: int, layout: str, element: Any = None) -> Callable[[Any],
     return lambda dtype: types.Array(element or from_dtype(dtype), dimensions, layout, readonly=True, aligned=False)
 
 
-def _output(dimensions: int, layout: str, element: Any) -> Callable[[Any], Any]:
-    return lambda dtype: types.Array(element, dimensions, layout)
+def _output(dimensions: int, layout: str, element: Any = None) -> Callable[[Any], Any]:
+    return lambda dtype: types.Array(element or from_dtype(dtype), dimensions, layout)
 
 
 # Rows may lie any distance apart, but the elements of a row must be adjacent.
 ValueRow: TypeAlias = Annotated[NDArray[Any], _input(1, "C")]
 ValueRows: TypeAlias = Annotated[NDArray[Any], _input(2, "A")]
+CopiedRows: TypeAlias = Annotated[NDArray[Any], _output(2, "A")]
 Words: TypeAlias = Annotated[NDArray[np.uint64], _input(1, "C", types.uint64)]
 Bytes: TypeAlias = Annotated[NDArray[np.uint8], _input(1, "C", types.uint8)]
 Word: TypeAlias = Annotated[int, lambda dtype: types.uint64]
