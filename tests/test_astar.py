@@ -217,8 +217,43 @@ def test_a_hopeless_search_raises_after_little_work_on_the_other_samples(monkeyp
 
     with pytest.raises(ValueError, match="sample 0 is undecided after max_evaluations=1000"):
         gm.astar_sample(log_ratio, constant(50.0), CIRCLE, 100_000, max_evaluations=1000, seed=0)
-    assert len(counts) == 1000
     assert sum(counts) < 100_000
+
+
+def test_a_long_search_takes_many_boxes_a_round_and_exactly_its_budget():
+    counts = []
+    with pytest.raises(ValueError, match="max_evaluations=100000"):
+        gm.astar_sample(lambda x: counts.append(len(x)) or sine(x), constant(50.0), CIRCLE, 1, seed=0)
+    assert (sum(counts), len(counts) < 2000) == (100_000, True)
+
+
+def test_long_searches_are_exact_and_do_not_depend_on_their_wave(monkeypatch):
+    counts = []
+
+    def run(size):
+        log_ratio = lambda x: counts.append(len(x)) or sine(x)  # noqa: E731
+        return gm.astar_sample(log_ratio, constant(7.0), CIRCLE, size, seed=0)
+
+    result = run(1000)
+    assert fits(result.samples[:, 0], sine_cdf)
+    assert fits(result.keys - np.log(special.i0(1)), "gumbel_r")
+    assert result.evaluations / 1000 == pytest.approx(np.exp(7) / special.i0(1), rel=0.15)  # as by rejection
+    counts.clear()
+    monkeypatch.setattr(astar, "_WAVE", 40)
+    assert (run(40).samples == result.samples[:40]).all()
+    assert max(counts) == 40
+
+
+@pytest.mark.parametrize("offset", [1e15, -1e16])
+def test_a_huge_offset_does_not_swallow_the_noise(offset):
+    def run(base):
+        def raised(x):
+            return base + 2.0 * (x[:, 0] > 0.5)
+
+        return gm.astar_sample(raised, lambda _, high: raised(high), [stats.uniform()], 20_000, seed=0).samples
+
+    assert (run(offset) == run(0)).all()
+    assert has_chance(run(offset) > 0.5, special.expit(2))
 
 
 @pytest.mark.parametrize(

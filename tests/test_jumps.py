@@ -1,3 +1,6 @@
+from collections import namedtuple
+from http import HTTPStatus
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -60,6 +63,27 @@ def test_a_jump_may_change_the_state_in_place(start):
     assert ([state[0] for state in path.states], start[0]) == ([2, 1, 0], 2)
 
 
+def test_a_jump_that_returns_nothing_is_refused():
+    with pytest.raises(TypeError, match="jump returned None"):
+        gm.simulate_jumps(len, lambda state, _: state.append(0), [0], np.inf)
+
+
+def test_one_rate_may_be_a_number():
+    plain, listed = (gm.simulate_jumps(f, lambda n, _: n - 1, 5, np.inf, seed=0) for f in (float, lambda n: [n]))
+    assert (plain.times.tolist(), plain.states.tolist()) == (listed.times.tolist(), [5, 4, 3, 2, 1, 0])
+
+
+Counts = namedtuple("Counts", "well ill")
+
+
+@pytest.mark.parametrize(
+    ("start", "end"), [(Counts(1, 0), Counts(0, 1)), (2**63 + 1, -1), (HTTPStatus.OK, HTTPStatus.GONE)]
+)
+def test_states_that_an_array_would_change_stay_as_they_are(start, end):
+    states = gm.simulate_jumps(lambda state: state == start, lambda *_: end, start, np.inf).states
+    assert [(type(state), state) for state in states] == [(type(start), start), (type(end), end)]
+
+
 def test_an_explosion_is_refused():
     with pytest.raises(ValueError, match="max_jumps=1000"):
         gm.simulate_jumps(lambda n: [n * n], lambda n, _: n + 1, 1, 100, max_jumps=1000, seed=0)
@@ -71,7 +95,7 @@ def test_an_explosion_is_refused():
         ([1, -1], 1, r"rates\[1\] is -1.0; .*\(in the state 7\)"),
         ([1.0] * 20 + [np.nan], 1, r"rates\[20\] is nan"),
         ([np.inf], 1, r"rates\[0\] is inf"),
-        (2.0, 1, r"rates returned shape \(\)"),
+        (np.ones((2, 2)), 1, r"rates returned shape \(2, 2\)"),
         ([1], -1, "until is -1"),
         ([1], np.nan, "until is nan"),
     ],

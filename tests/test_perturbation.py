@@ -124,6 +124,15 @@ def test_a_callers_solver_stays_on_the_callers_thread_and_may_reuse_its_arrays()
     assert threads == {threading.get_ident()}
 
 
+def test_a_solver_may_answer_with_a_list_and_whole_floats():
+    loose = gm.perturb_and_map(np.eye(3), lambda u: [1.0 * u.argmax(-1), u.max(-1).sum()], 20, seed=0)
+    assert (loose.states == gm.perturb_and_map(np.eye(3), independent, 20, seed=0).states).all()
+
+
+def test_a_masked_label_is_forbidden():
+    assert (gm.perturb_and_map(np.ma.array(9 * np.eye(2), mask=np.eye(2)), independent, 20).states == [1, 0]).all()
+
+
 def test_tensors_give_tensors_to_the_solver_and_the_caller():
     unaries = torch.tensor([[0.5, 1.0], [2.0, -torch.inf]], dtype=torch.bfloat16)
     result = gm.perturb_and_map(unaries, lambda u: (u.argmax(-1), u.amax(-1).sum()), 50, seed=0)
@@ -147,6 +156,14 @@ def test_the_chain_solver_finds_the_best_state(shape, shared, seed):
 
 def test_one_huge_term_does_not_blur_the_rest_of_a_chain():
     assert gm.ChainSolver(np.eye(2))([[1e30, 0], [0, 2], [3, 0], [0, 1.5]])[0].tolist() == [0, 0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 2, 2)])
+def test_a_huge_pairwise_term_does_not_swallow_the_noise(shape):
+    solvers = [gm.ChainSolver(np.broadcast_to(strength * np.eye(2), shape)) for strength in (1e20, 1e3)]
+    rigid, firm = (gm.perturb_and_map(np.zeros((3, 2)), solve, 100, seed=0) for solve in solvers)
+    assert (rigid.states == firm.states).all()
+    assert rigid.log_partition_bound == pytest.approx(2e20)
 
 
 @st.composite
@@ -231,7 +248,7 @@ def perturbed(unaries=((0.0, 1.0),) * 3, solve=independent, size=2, **options):
         (perturbed(solve=None), TypeError, "solve must be a function"),
         (perturbed(solve=lambda u: u.argmax(-1)), TypeError, r"the pair \(state, score\)"),
         (perturbed(solve=lambda u: (0, 1.0)), ValueError, r"labels of shape \(3,\)"),
-        (perturbed(solve=lambda u: (u[:, 0], 1.0)), ValueError, "state of float64"),
+        (perturbed(solve=lambda u: ([0, 0.5, 1], 1.0)), ValueError, "state of float64"),
         (perturbed(solve=lambda u: ([1, -1, 1], 1.0)), ValueError, "the label -1"),
         (perturbed(solve=lambda u: ([1, 0, 1], np.nan)), ValueError, "finite score"),
         (perturbed(solve=lambda u: (u.argmax(-1), u.max(-1).sum()), batched=True), ValueError, "returned a score"),

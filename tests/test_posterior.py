@@ -7,6 +7,7 @@ from reference import FALSE_ALARM, follows, repeated
 from scipy import stats
 
 import gumbelmax as gm
+from gumbelmax.search import posterior
 
 LOGITS = np.array([0.3, -1.0, -np.inf, 1.2])
 
@@ -42,6 +43,24 @@ def test_the_noise_survives_huge_logits_and_a_hopeless_winner():
     assert (noise[:, 1] < noise[:, 0] - 5000).all()
 
 
+@pytest.mark.parametrize("size", [3, 100])
+def test_a_winner_too_far_behind_for_float64_still_wins(size):
+    logits = np.append(np.zeros(size - 1), -1e17)
+    assert ((logits + gm.posterior_noise(logits, np.full(1000, size - 1), seed=0)).argmax(1) == size - 1).all()
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 16, 17])
+def test_short_rows_get_the_noise_of_long_ones(size, monkeypatch):
+    rng = np.random.default_rng(0)
+    options = {"weights": rng.random((37, size), np.float32), "observed": rng.integers(size, size=(2, 37))}
+    options |= {"temperature": 0.7, "seed": np.arange(74).reshape(2, 37)}
+    with monkeypatch.context() as patch:
+        patch.setattr(posterior, "fill_posterior", None)
+        across = gm.posterior_noise(**options)
+    monkeypatch.setattr(posterior, "_SHORT", 0)
+    assert (gm.posterior_noise(**options) == across).all()
+
+
 @given(st.lists(st.floats(-1e4, 1e4) | st.just(-np.inf), max_size=70), st.integers(0, 70), st.integers(0, 2**64 - 1))
 def test_the_observed_item_wins_and_padding_changes_nothing(others, place, seed):
     winner = min(place, len(others))
@@ -49,10 +68,10 @@ def test_the_observed_item_wins_and_padding_changes_nothing(others, place, seed)
     noise = gm.posterior_noise(logits, winner, seed=seed)
     assert np.isfinite(noise).all()
     assert (logits + noise).argmax() == winner
-    assert (gm.posterior_noise(np.append(logits, [-np.inf] * 30), winner, seed=seed)[:-30] == noise).all()
+    assert (gm.posterior_noise(np.append(logits, [-np.inf] * 70), winner, seed=seed)[:-70] == noise).all()
 
 
-@pytest.mark.parametrize("size", [3, 40, 100_000])
+@pytest.mark.parametrize("size", [3, 100, 100_000])
 def test_a_row_does_not_depend_on_its_batch_or_the_threads(size, monkeypatch):
     logits = np.random.default_rng(0).normal(size=(3, size))
     together = gm.posterior_noise(logits, [0, 1, 2], seed=[4, 5, 6], step=2)
@@ -77,6 +96,8 @@ def test_weights_tensors_and_any_layout_give_the_same_noise():
     ("logits", "observed", "error", "message"),
     [
         (LOGITS, [0, 2], ValueError, r"observed\[1\] is 2; that item is masked"),
+        (np.repeat(LOGITS, 20), 45, ValueError, "that item is masked"),
+        (np.repeat([0, np.inf], 40), 0, ValueError, r"logits\[40\] is inf"),
         (LOGITS, 4, ValueError, "from 0 to 3"),
         (LOGITS, -1, ValueError, "from 0 to 3"),
         (LOGITS, 1.0, TypeError, "integer index"),

@@ -22,6 +22,8 @@ def as_reals(value: Any, name: str) -> NDArray[np.float64]:
 
 
 def as_log_potentials(value: Any, name: str) -> NDArray[np.float64]:
+    if np.ma.is_masked(value):
+        value = np.where(value.mask, -np.inf, as_reals(value.data, name))
     potentials = as_reals(value, name)
     if not potentials.max(initial=0) < np.inf:
         listed = np.atleast_1d(potentials)

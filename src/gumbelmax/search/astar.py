@@ -12,11 +12,11 @@ from gumbelmax.arguments.seeds import ROW_BITS, Seed, Step, as_streams
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.search import boxes
-from gumbelmax.kernels.search.boxes import AXIS, BOUND, DEEP_TAIL, PLAN, RUNS, SIDES, Wave
+from gumbelmax.kernels.search.boxes import AXIS, BOUND, DEEP_TAIL, KEY, PLAN, SIDES, Taken, Wave
 from gumbelmax.search.proposal import Marginal, as_marginals
 
-_WAVE = 4096  # searches; a callback that broadcasts over 1,000 observations then makes arrays of 33 MB
-_HEAP_FLOATS = 2**22  # a wave whose heaps outgrow this goes on in two halves, one after the other
+_WAVE = 4096  # boxes a round; a callback that broadcasts over 1,000 observations then makes arrays of 33 MB
+_HEAP_FLOATS = 2**21  # a wave that outgrows either limit goes on in two halves, one after the other
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ def astar_sample(
     (1.5, 0.5)
     """
     require_callable(log_ratio=log_ratio, bound=bound)
-    size, budget = as_count(size, "size"), as_count(max_evaluations, "max_evaluations")
+    size, budget = as_count(size, "size"), min(as_count(max_evaluations, "max_evaluations"), 2**62)
     if size > 2**ROW_BITS:
         raise ValueError(f"size is {size}; one call draws at most 2**{ROW_BITS} samples")
     search = _Search(log_ratio, bound, as_marginals(proposal), size, as_streams(seed, step, ()))
@@ -94,7 +94,8 @@ def astar_sample(
         root = search.root()
         for first in range(0, size, _WAVE):
             search.run(root, np.arange(first, min(first + _WAVE, size)), budget)
-    return AStarSamples(search.samples, search.keys, search.evaluations, search.bound_evaluations)
+    samples, keys = search.bests[:, SIDES:].copy(), search.bests[:, KEY] + search.bests[:, BOUND]
+    return AStarSamples(samples, keys, search.evaluations, search.bound_evaluations)
 
 
 class _Search:
@@ -103,7 +104,8 @@ class _Search:
         d = len(marginals)
         self.low, self.high = slice(SIDES, SIDES + d), slice(SIDES + d, SIDES + 2 * d)
         self.scales = np.array([marginal.scale for marginal in marginals], np.float64)
-        self.samples, self.keys = np.empty((size, d)), np.full(size, -np.inf)
+        self.bests = np.zeros((size, SIDES + d))
+        self.bests[:, KEY] = -np.inf
         self.evaluations = self.bound_evaluations = 0
 
     def root(self) -> Floats:
@@ -115,35 +117,48 @@ class _Search:
 
     def run(self, root: Floats, numbers: Any, budget: int) -> None:
         count, width = len(numbers), root.shape[1]
-        empty = np.empty((count, 4 * width)), np.zeros(count, np.int64)
-        waves = [Wave(root.repeat(count, 0), numbers.copy(), np.arange(count), *empty, 0)]
-        boxes.fill_root_keys(waves[0].boxes, numbers, self.streams)
+        wave = Wave(numbers, np.empty((count, 4 * width)), np.zeros(count, np.int64), np.zeros(count, np.int64))
+        roots = root.repeat(count, 0)
+        boxes.fill_root_keys(roots, numbers, self.streams)
+        boxes.queue(roots, np.arange(count), roots[:, BOUND].copy(), wave, self.bests)
+        waves = [wave]
         while waves:
-            wave = waves.pop()
-            if wave.depth >= budget:
-                raise ValueError(
-                    f"sample {wave.numbers[0]} is undecided after max_evaluations={budget}; the bound is still"
-                    f" {wave.boxes[0, BOUND]} on {self._describe(wave.boxes[0])}. Tighten it, or raise max_evaluations"
-                )
-            live, largest = self._advance(wave)
-            if live:
-                current, searches, homes, heaps, sizes, depth = wave
-                wave = Wave(current[:live], searches[:live], homes[:live], heaps, sizes, depth + 1)
-                waves += [wave] if (largest + 2) * width <= wave.heaps.shape[1] else _with_room(wave)
-        if (self.keys[numbers] == -np.inf).any():
+            waves += self._go_on(waves.pop(), width, budget)
+        if (self.bests[numbers, KEY] == -np.inf).any():
             raise ValueError("the target has no mass: log_ratio or bound is -inf wherever the proposal reaches")
 
-    def _advance(self, wave: Wave) -> tuple[int, int]:
-        count, d = len(wave.boxes), len(self.marginals)
-        tails, plans = np.empty((d, count)), np.empty((count, PLAN))
-        boxes.propose(tails, wave, self.streams, self.scales, plans)
-        points = self._points(tails, plans, wave.boxes)
+    def _go_on(self, wave: Wave, width: int, budget: int) -> list[Wave]:
+        """Advance a wave until it is over or outgrown. Return the waves that replace it, the last to go on first."""
+        parts, homes, bounds = np.empty((0, width)), np.empty(0, np.int64), np.empty(0)
+        while True:
+            count, room, most = boxes.queue(parts, homes, bounds, wave, self.bests)
+            if not count:
+                return []
+            if most >= budget:
+                home = (wave.spent * (wave.sizes > 0)).argmax()
+                raise ValueError(
+                    f"sample {wave.numbers[home]} is undecided after max_evaluations={budget}; the bound is still"
+                    f" {wave.heaps[home, BOUND]} on {self._describe(wave.heaps[home])}. Tighten it, or raise"
+                    " max_evaluations"
+                )
+            if count > _WAVE or room * width > wave.heaps.shape[1]:
+                return _regrouped(wave, count, room * width)
+            taken = Taken(np.empty((count, width)), np.empty(count, np.int64), np.empty(count, np.int64))
+            count = boxes.take(self.bests, wave, budget, taken)
+            parts, homes, bounds = self._divide(wave, Taken._make(field[:count] for field in taken))
+
+    def _divide(self, wave: Wave, taken: Taken) -> tuple[Floats, Any, Floats]:
+        """Try a point in each box and cut it. Return the parts that are left, their searches' rows and their bounds."""
+        count, width = taken.boxes.shape
+        tails, plans = np.empty((len(self.marginals), count)), np.empty((count, PLAN))
+        boxes.propose(tails, wave, taken, self.streams, self.scales, plans)
+        points = self._points(tails, plans, taken.boxes)
         values = _answer(self.log_ratio(points.copy()), "log_ratio", count)
         self.evaluations += count
-        self._require_bounded(points, values, wave.boxes, wave.boxes[:, BOUND])
+        self._require_bounded(points, values, taken.boxes, taken.boxes[:, BOUND])
 
-        parts, owners = np.empty((2 * count, SIDES + RUNS * d)), np.empty(2 * count, np.int64)
-        kept = boxes.divide(points, values, wave, self.streams, plans, self.samples, self.keys, parts, owners)
+        parts, owners = np.empty((2 * count, width)), np.empty(2 * count, np.int64)
+        kept = boxes.divide(points, values, wave, taken, self.streams, plans, self.bests, parts, owners)
         parts, owners = parts[:kept], owners[:kept]
         bounds = self._bounds(parts) if kept else np.empty(0)
         # A point lies on the edge of the parts cut at it, which tests their bounds at no cost.
@@ -152,7 +167,7 @@ class _Search:
             near, some = points[owners[above]], parts[above]
             above = above[((some[:, self.low] <= near) & (near <= some[:, self.high])).all(1)]
             self._require_bounded(points[owners[above]], values[owners[above]], parts[above], bounds[above])
-        return boxes.take_next(parts, owners, bounds, wave, self.keys)
+        return parts, taken.homes[owners], bounds
 
     def _points(self, tails: Floats, plans: Floats, current: Floats) -> Floats:
         """Turn tails into coordinates: those of the points, and in place those of the deep cuts."""
@@ -202,16 +217,14 @@ def _answer(value: Any, name: str, count: int) -> Floats:
     return numbers.flatten()
 
 
-def _with_room(wave: Wave) -> list[Wave]:
-    """The wave with heaps of twice the size, or its two halves if that is too much. The last is to go on first."""
-    count, length = len(wave.homes), wave.heaps.shape[1]
-    halved = count > 1 and 2 * count * length > _HEAP_FLOATS
+def _regrouped(wave: Wave, count: int, room: int) -> list[Wave]:
+    """The searches that go on, with room in their heaps; in two halves if they are too much for one wave."""
+    live, length = np.flatnonzero(wave.sizes), wave.heaps.shape[1]
+    longer = 2 * length if room > length else length
+    halved = len(live) > 1 and (count > _WAVE or len(live) * longer > _HEAP_FLOATS)
     waves = []
-    for part in (slice(count // 2, None), slice(count // 2)) if halved else (slice(None),):
-        homes = wave.homes[part]
-        heaps = np.empty((len(homes), 2 * length))
+    for homes in np.array_split(live, 2)[::-1] if halved else [live]:
+        heaps = np.empty((len(homes), longer))
         heaps[:, :length] = wave.heaps[homes]
-        waves.append(
-            Wave(wave.boxes[part], wave.numbers[part], np.arange(len(homes)), heaps, wave.sizes[homes], wave.depth)
-        )
+        waves.append(Wave(wave.numbers[homes], heaps, wave.sizes[homes], wave.spent[homes]))
     return waves

@@ -8,7 +8,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.viterbi import best_chains
 from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.solver import Solver
+from gumbelmax.search.solver import HUGE, Solver
 
 
 class ChainSolver(Solver):
@@ -36,7 +36,10 @@ class ChainSolver(Solver):
             raise ValueError(
                 f"pairwise has shape {tables.shape}; it must be [labels, labels] or [length - 1, labels, labels]"
             )
-        self._shape, self._tables = tables.shape, np.append(tables, np.zeros(WIDTH))
+        # A huge entry would round the unaries away, so its table is shifted to 0. All states lose the same.
+        tops = tables.max((-2, -1), keepdims=True, initial=-np.inf)
+        self._shifts = np.where((np.abs(tops) > HUGE) & (tops > -np.inf), tops, 0)
+        self._shape, self._tables = tables.shape, np.append(tables - self._shifts, np.zeros(WIDTH))
 
     def variables_of(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         length = self._shape[0] + 1 if len(self._shape) == 3 else max(1, shape[-2])
@@ -47,5 +50,6 @@ class ChainSolver(Solver):
     def solve_rows(self, unaries: Floats, states: Positions, scores: Floats) -> None:
         stride = self._shape[-1] ** 2 if len(self._shape) == 3 else 0
         best_chains(unaries, self._tables, stride, np.empty(unaries.shape[1] + WIDTH), states, scores)
+        scores += self._shifts.sum() * (1 if stride else states.shape[1] - 1)
         if not np.isfinite(scores).all():
             raise ValueError("no state has a finite score: unaries and pairwise forbid them all, or overflow")

@@ -17,6 +17,7 @@ from gumbelmax.kernels.search.noise import BAD_RATE, NO_EVENT, first_to_ring
 from gumbelmax.sampling.ordering import Positions
 
 _FLOAT = np.dtype(np.float64)
+_PLAIN = {bool, int, float, complex, list, tuple, np.ndarray}
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +27,8 @@ class JumpPath:
     Attributes
     ----------
     times, states
-        Both begin with the start, at time 0. `states` is an array if the states are numbers, or arrays or tuples of
-        numbers of one shape, and otherwise a list.
+        Both begin with the start, at time 0. `states` is an array if the states are numbers, or arrays, lists or plain
+        tuples of numbers of one shape, and otherwise a list.
     events
         `events[i]` led from `states[i]` to `states[i + 1]`.
     """
@@ -55,10 +56,10 @@ def simulate_jumps(
     Parameters
     ----------
     rates
-        Takes a state, and returns the rate of each event: finite and not negative.
+        Takes a state, and returns the rate of each event: finite and not negative. One number is one event.
     jump
-        Takes a state and the index of an event, and returns the next state. It may change the state in place, since
-        the path keeps copies.
+        Takes a state and the index of an event, and returns the next state, which cannot be None. It may change the
+        state in place, since the path keeps copies.
     until
         May be infinite, to run until absorption.
     max_jumps
@@ -88,7 +89,8 @@ def simulate_jumps(
             return JumpPath(np.array(times), _stacked(states), np.array(events, np.int64))
         if len(events) == limit:
             raise ValueError(f"the run passed max_jumps={limit} at time {time}; lower until, or raise max_jumps")
-        state = jump(state, event)
+        if (state := jump(state, event)) is None:
+            raise TypeError("jump returned None; it must return the next state, even if it changed the last in place")
         times.append(time)
         states.append(_copied(state))
         events.append(event)
@@ -98,21 +100,30 @@ def _as_rates(given: Any) -> Floats:
     rates = np.array(given) if type(given) in (list, tuple) else given
     if type(rates) is not np.ndarray or rates.dtype is not _FLOAT or not rates.flags.c_contiguous:
         rates = as_reals(given, "rates")
-    if rates.ndim != 1:
+    if rates.ndim > 1:
         raise ValueError(f"rates returned shape {rates.shape}; it must return a row with one rate for each event")
-    return rates
+    return rates if rates.ndim else rates[None]
 
 
 def _copied(state: Any) -> Any:
     kind = type(state)
-    if kind in (int, float, str) or (kind is tuple and all(type(part) is int for part in state)):
+    if kind in (int, float, str, np.int64, np.float64) or (kind is tuple and all(type(part) is int for part in state)):
         return state
     return state.copy() if kind is np.ndarray and not state.dtype.hasobject else deepcopy(state)
 
 
 def _stacked(states: list[Any]) -> Any:
+    """The states as an array, unless that would lose their type or change a number."""
+    if not all(issubclass(kind, np.generic) for kind in set(map(type, states)) - _PLAIN):
+        return states
     try:
         array = np.array(states)
     except ValueError:  # their shapes differ
+        return states
+    if (
+        array.dtype.kind in "fc"
+        and float(np.abs(array).max(initial=0)) >= 2**53
+        and (np.array(states, object) != array).any()
+    ):
         return states
     return array if array.dtype.kind in "biufc" else states

@@ -17,7 +17,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.noise import fill_perturbed
 from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.solver import BATCH, Solver, as_unaries
+from gumbelmax.search.solver import BATCH, HUGE, Solver, as_unaries
 from gumbelmax.threads import run_all, threads_for
 
 
@@ -122,7 +122,7 @@ def perturb_and_map(
 
 def _centred(unaries: Floats, temperature: float) -> tuple[Floats, float]:
     """Shift to 0 the rows so large that they would round the noise. Every state's score falls by the same amount."""
-    limit = 1e6 * temperature
+    limit = HUGE * temperature
     if -limit <= unaries.min() and unaries.max() <= limit:
         return unaries, 0.0
     tops = unaries.max(-1, keepdims=True)
@@ -132,23 +132,28 @@ def _centred(unaries: Floats, temperature: float) -> tuple[Floats, float]:
 
 def _ask(solve: Any, unaries: Any, batched: bool, states: Positions, scores: Floats) -> None:
     """Fill in the answers of a caller's solver."""
-    shape = states.shape if batched else states.shape[1:]
+    shape, labels = states.shape if batched else states.shape[1:], unaries.shape[-1]
     for row, problem in [(slice(None), unaries)] if batched else enumerate(unaries):
         answer = solve(problem)
-        if not isinstance(answer, tuple) or len(answer) != 2:
-            raise TypeError(f"solve returned a {type(answer).__name__}; it must return the pair (state, score)")
+        if not isinstance(answer, tuple | list) or len(answer) != 2:
+            raise TypeError(
+                f"solve returned a {type(answer).__name__}; it must return the pair (state, score). The bound needs the"
+                " score: the sum of the state's perturbed unaries and the model's other terms"
+            )
         state, score = answer
         if type(state) is not np.ndarray:
             state = to_numpy(state)
-        if state.shape != shape or state.dtype.kind not in "iub":
+        whole = state.dtype.kind in "iub" or (state.dtype.kind == "f" and np.isin(state, range(labels)).all())
+        if state.shape != shape or not whole:
             raise ValueError(
-                f"solve returned a state of {state.dtype} {state.shape}; it must be integer labels of shape {shape}"
+                f"solve returned a state of {state.dtype} {state.shape}; the first of the pair (state, score) must be"
+                f" integer labels of shape {shape}"
             )
         if batched or not isinstance(score, float):
             score, wanted = to_numpy(score), scores[row].shape
             if score.shape != wanted or score.dtype.kind not in "iuf":
                 raise ValueError(f"solve returned a score of {score.dtype} {score.shape}; it must be real, {wanted}")
         states[row], scores[row] = state, score
-    if states.view(np.uint64).max() >= (labels := unaries.shape[-1]):
+    if states.view(np.uint64).max() >= labels:
         bad = states[(states < 0) | (states >= labels)][0]
         raise ValueError(f"solve returned the label {bad}; labels run from 0 to {labels - 1}")

@@ -11,9 +11,11 @@ from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.reals import as_positive_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
-from gumbelmax.kernels.search.noise import fill_posterior
+from gumbelmax.kernels.search.posterior import fill_posterior, fill_short_posterior
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
+
+_SHORT = 64  # items; with a row in each lane, rows of 4 are 4.8x as fast, and rows of 48 still 1.5x
 
 
 def posterior_noise(
@@ -67,11 +69,13 @@ def posterior_noise(
     values, flat = batch.tile(0, batch.rows, 0, batch.size), winners.astype(np.int64).ravel()
     streams, noise = as_streams(seed, step, shape, batch.device), np.empty((len(flat), batch.size))
 
+    fill = fill_short_posterior if batch.size <= _SHORT else fill_posterior
+
     def work(tile: Tile) -> bool:
         rows, own = slice(tile.start, tile.stop), streams_from(streams, tile.start, tile.stop)
-        return fill_posterior(values, batch.law, sources[rows], flat[rows], own, noise[rows])
+        return fill(values, batch.law, sources[rows], flat[rows], own, noise[rows])
 
-    threads = threads_for(len(flat) * (80 + 3 * batch.size))
+    threads = threads_for(len(flat) * (5 + 3 * batch.size))
     if not all(run_all(work, cut(len(flat), batch.size, threads, whole_rows=True), threads)):
         masked = readable(values[sources, flat]) == (-np.inf if batch.law.is_logits else 0)
         require(~masked.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")

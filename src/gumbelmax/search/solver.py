@@ -13,6 +13,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.sampling.ordering import Positions
 
 BATCH = 2**16  # unary terms; a batch of this size stays in the cache between its noise and its solver
+HUGE = 1e6  # beside a larger term, noise of scale 1 is rounded by over 1e-10
 
 
 def as_unaries(value: ArrayLike) -> Floats:

@@ -1,8 +1,9 @@
 """One round of A* sampling for many searches, each with a max-heap of boxes.
 
-A box is a record of floats: the highest key that a point in it can have, the proposal's best key in it, its bound, and
-then five runs with an entry for each dimension. Two runs are its corners. Three are the logarithms of the proposal's
-mass below, inside and above it. Cutting a box only scales and adds these, so no mass is ever lost to a subtraction.
+A box is a record of floats: the proposal's best key in it, its bound, and then five runs with an entry for each
+dimension. Two runs are its corners. Three are the logarithms of the proposal's mass below, inside and above it. Cutting
+a box only scales and adds these, so no mass is ever lost to a subtraction. A search's best point so far is a record
+too: the proposal's key, its log ratio in place of a bound, and its coordinates.
 
 A point travels as its *tail*: `log cdf` below the proposal's median, and `-log sf` above.
 """
@@ -18,8 +19,8 @@ from gumbelmax.kernels.toolkit.elementary import whole_to_float
 from gumbelmax.kernels.toolkit.lanes import Lanes
 from gumbelmax.kernels.toolkit.tracing import address, after, traced
 
-CEILING, KEY, BOUND, SIDES = range(4)
-LOW, HIGH, BELOW, INSIDE, ABOVE, RUNS = range(6)
+KEY, BOUND, SIDES = range(3)
+LOW, HIGH, BELOW, INSIDE, ABOVE = range(5)
 
 # The columns of a plan: the axis to cut, the log shares of the two parts for a cut at the point and for a deep cut,
 # and the deep cut's tail or NaN.
@@ -27,16 +28,26 @@ AXIS, SHARES, DEEP_SHARES, DEEP_TAIL, PLAN = 0, 1, 3, 5, 6
 
 _DEEP = 4.0  # nats
 
+# A search takes one more box a round for every _WIDENING points that it has drawn, so 100,000 take only 1,700 rounds.
+# It takes a needless box only in a round that also takes every needed one, so at most once for each level of cuts.
+_WIDENING, _WIDEST = 256, 1024  # one search alone must fit in a wave
+
 
 class Wave(NamedTuple):
-    """Searches that advance together. Row `i` of `boxes` is the box that search `numbers[i]` has just taken."""
+    """Searches that advance together, with a row for each."""
+
+    numbers: Integers
+    heaps: FloatRows
+    sizes: Integers  # of the heaps; 0 once a search is over
+    spent: Integers  # the points drawn
+
+
+class Taken(NamedTuple):
+    """The boxes of one round. Each has its search's row in the wave, and its place among that search's boxes."""
 
     boxes: FloatRows
-    numbers: Integers
-    homes: Integers  # each search's row of `heaps` and `sizes`
-    heaps: FloatRows
-    sizes: Integers
-    depth: int  # the points that each search has drawn
+    homes: Integers
+    turns: Integers
 
 
 @traced
@@ -50,6 +61,12 @@ def _uniforms(stream: Stream, index: Lanes) -> tuple[Lanes, Lanes]:
 def _log_sum(a: float, b: float) -> float:
     high, low = max(a, b), min(a, b)
     return high if low == -np.inf else high + math.log1p(math.exp(low - high))
+
+
+@helper
+def _beats(key: float, bound: float, rival: Address) -> bool:
+    """Whether `key + bound` is above the rival's. The sums themselves would lose the keys beside a huge bound."""
+    return key - rival[KEY] + (0.0 if bound == rival[BOUND] else bound - rival[BOUND]) > 0
 
 
 @helper
@@ -78,15 +95,15 @@ def _plan_deep_cut(below: float, inside: float, above: float, plan: Address) -> 
 
 
 @kernel
-def propose(tails: FloatRows, wave: Wave, streams: Streams, scales: Floats, plans: FloatRows) -> None:
+def propose(tails: FloatRows, wave: Wave, taken: Taken, streams: Streams, scales: Floats, plans: FloatRows) -> None:
     """Draw a point in each box, as `tails[axis, row]`, and plan to cut the box across its widest side."""
     d = len(scales)
-    for row in range(len(wave.boxes)):
-        stream, plan = stream_of(streams, wave.numbers[row]), address(plans, row)
-        sides, widest = address(wave.boxes, row, SIDES), (-1.0, -np.inf)
+    for row in range(len(taken.boxes)):
+        stream, plan = stream_of(streams, wave.numbers[taken.homes[row]]), address(plans, row)
+        sides, widest = address(taken.boxes, row, SIDES), (-1.0, -np.inf)
         for axis in range(d):
             below, inside, above = sides[BELOW * d + axis], sides[INSIDE * d + axis], sides[ABOVE * d + axis]
-            u = _uniforms(stream, 1 + wave.depth * (d + 1) + axis)[0]
+            u = _uniforms(stream, 1 + taken.turns[row] * (d + 1) + axis)[0]
             left, right = math.log(u), math.log1p(-u)
             tail = _log_sum(below, inside + left)
             tails[axis, row] = tail if tail < -math.log(2.0) else -_log_sum(above, inside + right)
@@ -102,10 +119,10 @@ def divide(
     points: FloatRows,
     values: Floats,
     wave: Wave,
+    taken: Taken,
     streams: Streams,
     plans: FloatRows,
-    samples: FloatRows,
-    keys: Floats,
+    bests: FloatRows,
     parts: FloatRows,
     owners: Integers,
 ) -> int:
@@ -115,10 +132,11 @@ def divide(
     """
     d, count = points.shape[1], 0
     for row in range(len(points)):
-        box, plan, number = address(wave.boxes, row), address(plans, row), wave.numbers[row]
-        if box[KEY] + values[row] > keys[number]:
-            keys[number] = box[KEY] + values[row]
-            _copy(address(points, row), address(samples, number), d)
+        box, plan, number = address(taken.boxes, row), address(plans, row), wave.numbers[taken.homes[row]]
+        best = address(bests, number)
+        if _beats(box[KEY], values[row], best):
+            best[KEY], best[BOUND] = box[KEY], values[row]
+            _copy(address(points, row), after(best, SIDES), d)
         axis, mass = int(plan[AXIS]), 0.0
         side = after(box, SIDES + axis)
         for each in range(d):
@@ -126,10 +144,10 @@ def divide(
         cut, shares = points[row, axis], after(plan, SHARES)
         if side[LOW * d] < plan[DEEP_TAIL] < side[HIGH * d]:
             cut, shares = plan[DEEP_TAIL], after(plan, DEEP_SHARES)
-        uniforms = _uniforms(stream_of(streams, number), 1 + wave.depth * (d + 1) + d)
+        uniforms = _uniforms(stream_of(streams, number), 1 + taken.turns[row] * (d + 1) + d)
         for upper in range(2):
             key = -_log_sum(-box[KEY], math.log(-math.log1p(-uniforms[upper])) - mass - shares[upper])
-            if key + box[BOUND] > keys[number]:
+            if _beats(key, box[BOUND], best):
                 _copy(box, address(parts, count), parts.shape[1])
                 parts[count, KEY], owners[count] = key, row
                 own, rest = address(parts, count, SIDES + axis), (BELOW if upper else ABOVE) * d
@@ -143,7 +161,7 @@ def divide(
 @helper
 def _push(heap: Address, size: int, box: Address, width: int) -> None:
     at = size
-    while at and heap[(at - 1) // 2 * width] < box[CEILING]:
+    while at and _beats(box[KEY], box[BOUND], after(heap, (at - 1) // 2 * width)):
         _copy(after(heap, (at - 1) // 2 * width), after(heap, at * width), width)
         at = (at - 1) // 2
     _copy(box, after(heap, at * width), width)
@@ -153,36 +171,55 @@ def _push(heap: Address, size: int, box: Address, width: int) -> None:
 def _drop_top(heap: Address, left: int, width: int) -> None:
     last, at = after(heap, left * width), 0
     while 2 * at + 1 < left:
-        child = 2 * at + 1
-        child += heap[min(child + 1, left - 1) * width] > heap[child * width]
-        if heap[child * width] <= last[CEILING]:
+        child, second = 2 * at + 1, after(heap, min(2 * at + 2, left - 1) * width)
+        child += _beats(second[KEY], second[BOUND], after(heap, child * width))
+        if not _beats(heap[child * width + KEY], heap[child * width + BOUND], last):
             break
         _copy(after(heap, child * width), after(heap, at * width), width)
         at = child
     _copy(last, after(heap, at * width), width)
 
 
-@kernel
-def take_next(parts: FloatRows, owners: Integers, bounds: Floats, wave: Wave, keys: Floats) -> tuple[int, int]:
-    """Queue the parts, and move the searches that go on to the front of the wave, each with its best box.
+@helper
+def _breadth(size: int, spent: int) -> int:
+    return min(size, 1 + spent // _WIDENING, _WIDEST)
 
-    Return their number and the size of the largest heap. Every heap must have room for two more boxes.
+
+@kernel
+def queue(parts: FloatRows, homes: Integers, bounds: Floats, wave: Wave, bests: FloatRows) -> tuple[int, int, int]:
+    """Queue the parts that can still win, and end the searches that have no such box.
+
+    Return what the next round needs: its most boxes, room in each heap, and the most points that a search has drawn.
     """
-    width, live, largest = wave.boxes.shape[1], 0, 0
-    for row in range(len(owners)):
-        part, home = address(parts, row), wave.homes[owners[row]]
+    for row in range(len(parts)):
+        part, home = address(parts, row), homes[row]
         part[BOUND] = min(part[BOUND], bounds[row])
-        part[CEILING] = part[KEY] + part[BOUND]
-        if part[CEILING] > keys[wave.numbers[owners[row]]]:
-            _push(address(wave.heaps, home), wave.sizes[home], part, width)
+        if _beats(part[KEY], part[BOUND], address(bests, wave.numbers[home])):
+            _push(address(wave.heaps, home), wave.sizes[home], part, parts.shape[1])
             wave.sizes[home] += 1
-    for row in range(len(wave.boxes)):
-        home, number = wave.homes[row], wave.numbers[row]
+    count = room = most = 0
+    for home in range(len(wave.sizes)):
+        size, top = wave.sizes[home], address(wave.heaps, home)
+        if size and _beats(top[KEY], top[BOUND], address(bests, wave.numbers[home])):
+            breadth = _breadth(size, wave.spent[home])
+            count, room, most = count + breadth, max(room, size + breadth), max(most, wave.spent[home])
+        else:
+            wave.sizes[home] = 0
+    return count, room, most
+
+
+@kernel
+def take(bests: FloatRows, wave: Wave, budget: int, taken: Taken) -> int:
+    """Take each search's best boxes off its heap, and count them."""
+    width, count = taken.boxes.shape[1], 0
+    for home in range(len(wave.sizes)):
         heap = address(wave.heaps, home)
-        if wave.sizes[home] and heap[CEILING] > keys[number]:
-            _copy(heap, address(wave.boxes, live), width)
+        for _ in range(min(_breadth(wave.sizes[home], wave.spent[home]), budget - wave.spent[home])):
+            if not _beats(heap[KEY], heap[BOUND], address(bests, wave.numbers[home])):
+                break
+            _copy(heap, address(taken.boxes, count), width)
+            taken.homes[count], taken.turns[count], count = home, wave.spent[home], count + 1
+            wave.spent[home] += 1
             wave.sizes[home] -= 1
             _drop_top(heap, wave.sizes[home], width)
-            wave.homes[live], wave.numbers[live] = home, number
-            live, largest = live + 1, max(largest, wave.sizes[home])
-    return live, largest
+    return count
