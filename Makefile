@@ -19,6 +19,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/probabilities.py
 	$(BIN)/python benchmarks/language.py
 	$(BIN)/python benchmarks/search.py
+	$(BIN)/python benchmarks/lab.py
 
 # Runs in the environment that is active, since the right build of torch depends on the card's driver.
 gpu:

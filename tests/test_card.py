@@ -254,9 +254,7 @@ def test_a_search_leaves_the_logits_on_the_card(monkeypatch):
         return gm.beam_sample(next_logits, 6, max_new_tokens=3, eos=1, seed=2)
 
     theirs, copied, to_numbers = search(table), [], distribution.to_numbers
-    monkeypatch.setattr(
-        distribution, "to_numbers", lambda part, name: copied.append(part.ndim) or to_numbers(part, name)
-    )
+    monkeypatch.setattr(distribution, "to_numbers", lambda x, name: copied.append(x.ndim) or to_numbers(x, name))
     ours = carded(search, table)
     assert ours.items == theirs.items
     np.testing.assert_allclose(ours.keys, theirs.keys, rtol=1e-12)

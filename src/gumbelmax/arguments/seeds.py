@@ -55,7 +55,7 @@ def drawn_seed(seed: Seed, *, follow_torch: bool = False, card: Any = None) -> S
 
 def as_word(value: Any, name: str, bits: int) -> int:
     word = as_integer(value, name)
-    if word >> bits:
+    if not 0 <= word < 1 << bits:
         raise ValueError(f"{name} is {word}; it must lie in [0, 2**{bits})")
     return word
 

@@ -32,7 +32,8 @@ def _split(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | 
 
 
 def _signed_seed(value: Any, name: str) -> int:
-    return (as_word(value, name, SEED_BITS) + 2**63) % 2**64 - 2**63
+    seed = as_word(value, name, SEED_BITS)
+    return seed if seed < 2**63 else seed - 2**64
 
 
 def _as_argument(value: Any, name: str, spare: Any, convert: Any = None) -> tuple[Tensor | None, Any]:
