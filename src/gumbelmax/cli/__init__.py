@@ -7,6 +7,7 @@ import click
 
 from gumbelmax import __version__
 from gumbelmax.cli.evaluate import evaluate
+from gumbelmax.cli.lab import lab
 from gumbelmax.cli.tables import inclusion, sample
 
 
@@ -16,7 +17,7 @@ def main() -> None:
     """Exact, repeatable weighted sampling."""
 
 
-for command in (sample, inclusion, evaluate):
+for command in (sample, inclusion, evaluate, lab):
     main.add_command(command)
 
 

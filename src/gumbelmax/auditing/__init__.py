@@ -1,0 +1,1 @@
+"""Test whether any sampler's draws follow the law."""

@@ -1,0 +1,152 @@
+"""Plotly figures, as plain dictionaries: Plotly's own classes take longer to check one than the lab takes to fill it."""
+
+from collections.abc import Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+from plotly.colors import qualitative
+
+from gumbelmax.draws import Draws, Floats
+from gumbelmax.lab.experiments import SIMPLEX_LAW, Maxima
+from gumbelmax.lab.settings import Settings
+
+Figure = dict[str, Any]
+
+_INK, _MUTED, _FAINT, _GRID, _ACCENT, _WARM = "#1d2236", "#636b83", "#c9cede", "#eceef5", "#4f5bd5", "#f0924a"
+_PALETTE = [_ACCENT, "#ee6352", "#17a398", "#f2a93b", "#a55eea", "#3fa7e6", *qualitative.Dark24]
+_MARKER = {"symbol": "diamond", "size": 9, "color": _INK, "line": {"color": "white", "width": 1.5}}
+_ENOUGH_WINS = 200  # fewer make a histogram that is all noise
+_CORNERS = np.array([[0.5, 0.75**0.5], [0, 0], [1, 0]])
+
+
+def _text(labels: Sequence[str]) -> list[str]:
+    """Plotly reads tags and entities in any text, and fields in templates."""
+    return [escape(label, quote=False).replace("%", "&#37;").replace("$", "&#36;") for label in labels]
+
+
+def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
+    axis = {"fixedrange": True, "zeroline": False, "gridcolor": _GRID, "linecolor": _FAINT}
+    base = {
+        "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": _MUTED},
+        "margin": {"l": 44, "r": 8, "t": 8, "b": 40},
+        "showlegend": False,  # the page's own legends wrap better, and cost no second layout
+        "hoverlabel": {"bgcolor": "white", "bordercolor": _FAINT, "font": {"color": _INK}, "namelength": -1},
+        "xaxis": axis | x,
+        "yaxis": axis | y,
+    }
+    return {"data": traces, "layout": base | layout}
+
+
+def _item_axis(labels: Sequence[str]) -> dict[str, Any]:
+    """Items go by position, since two may share a label."""
+    ticks = {
+        "tickvals": [*range(len(labels))],
+        "ticktext": _text(labels),
+        "showgrid": False,
+        "tickfont": {"color": _INK},
+    }
+    return ticks | {"automargin": max(map(len, labels)) > 4}
+
+
+def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: dict[str, Floats]) -> Figure:
+    """Bars for each item, and diamonds over the first of them."""
+    shared = {"hovertext": _text(labels), "hovertemplate": "%{hovertext}: %{y:.3%}"}
+    width, places = 0.72 / len(bars), np.arange(len(labels))
+    first = places - 0.36 + width / 2
+    traces = [
+        {"type": "bar", "name": name, "x": (first + at * width).tolist(), "y": shares.tolist(), "width": width}
+        | {"marker": {"color": colour, "cornerradius": 3}}
+        for at, (name, (shares, colour)) in enumerate(bars.items())
+    ]
+    traces += [
+        {"name": name, "x": first.tolist(), "y": shares.tolist(), "mode": "markers", "marker": _MARKER}
+        | {"cliponaxis": False}
+        for name, shares in marks.items()
+    ]
+    x = _item_axis(labels) | {"range": [-0.55, len(labels) - 0.45]}
+    top = max(shares.max() for shares in (*marks.values(), *(shares for shares, _ in bars.values())))
+    y = {"tickformat": ".0%", "range": [0, 1.06 * top], "nticks": 7}
+    return _figure([trace | shared for trace in traces], x, y, barmode="overlay")
+
+
+def law(labels: Sequence[str], exact: Floats, frequencies: Floats) -> Figure:
+    return _shares(labels, {"exact": (exact, _PALETTE[: len(labels)])}, {"simulated": frequencies})
+
+
+def inclusion(labels: Sequence[str], exact: Floats, simulated: Floats, with_replacement: Floats) -> Figure:
+    bars = {"exact": (exact, _ACCENT), "with replacement": (with_replacement, _FAINT)}
+    return _shares(labels, bars, {"simulated": simulated})
+
+
+def truncation(labels: Sequence[str], gumbel: Floats, truncated: Floats) -> Figure:
+    return _shares(labels, {"Gumbel-top-k": (gumbel, _ACCENT), "truncated": (truncated, _WARM)}, {})
+
+
+def maximum(labels: Sequence[str], maxima: Maxima) -> Figure:
+    traces: list[dict[str, Any]] = [
+        {"name": label, "x": maxima.centres.tolist(), "y": density.tolist(), "mode": "lines"}
+        | {"line": {"shape": "hvh", "color": colour, "width": 1.5}, "hovertemplate": f"%{{y:.3f}} in {wins:,} wins"}
+        for label, density, wins, colour in zip(_text(labels), maxima.densities, maxima.wins, _PALETTE, strict=False)
+        if wins >= min(_ENOUGH_WINS, maxima.wins.max())
+    ]
+    curve = {"x": maxima.grid.tolist(), "y": maxima.exact_density.tolist(), "line": {"color": _INK, "width": 2}}
+    traces.append(curve | {"name": "Gumbel(log S)", "mode": "lines", "hovertemplate": "%{y:.3f}"})
+    x = {"title": {"text": "largest key", "standoff": 6}, "showgrid": False, "showline": True}
+    return _figure(traces, x, {"rangemode": "tozero", "nticks": 6})
+
+
+def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dict[str, Any], rings: bool) -> Figure:
+    """A lane for each item, the winner on top: a line from its start to its end, faded if it is not drawn."""
+    labels, ranks = [settings.labels[item] for item in race.items], np.arange(len(ends))
+    colours, opacity = [_PALETTE[item] for item in race.items], np.where(ranks < settings.k, 1, 0.4).tolist()
+    shared = {"y": ranks.tolist(), "hovertext": _text(labels), "cliponaxis": False}
+    lines = {"type": "bar", "orientation": "h", "base": starts.tolist(), "x": (ends - starts).tolist(), "width": 0.08}
+    dots = {"mode": "markers+text", "x": ends.tolist(), "text": [f"{end:.3g}" for end in ends]}
+    dots["textposition"] = ["middle right" if ahead else "middle left" for ahead in ends >= starts]
+    traces = [
+        lines | {"marker": {"color": colours, "opacity": opacity}, "hoverinfo": "skip"},
+        dots | {"marker": {"color": colours, "opacity": opacity, "size": 13, "line": {"width": 0}}},
+    ]
+    if rings:
+        ring = {"color": "white", "size": 8, "opacity": 1, "line": {"color": colours, "width": 2}}
+        traces.insert(1, {"mode": "markers", "x": starts.tolist(), "marker": ring})
+    band = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": -0.5, "y1": settings.k - 0.5, "layer": "below"}
+    names = [f"{rank + 1}. {label}" if rank < settings.k else label for rank, label in enumerate(labels)]
+    return _figure(
+        [{"hovertemplate": "%{hovertext}: %{x:.4g}<extra></extra>"} | trace | shared for trace in traces],
+        x | {"nticks": 7},
+        _item_axis(names) | {"range": [len(ends) - 0.5, -0.5], "ticklabelstandoff": 6},
+        shapes=[band | {"fillcolor": "rgba(79,91,213,0.08)", "line": {"width": 0}}],
+    )
+
+
+def keys(settings: Settings, race: Draws) -> Figure:
+    logits = np.take(settings.logits, race.items)
+    low, high = min(logits.min(), race.keys[-1]), max(logits.max(), race.keys[0])
+    span = [low - (high - low) / 5, high + (high - low) / 5]
+    return _lanes(settings, race, logits, race.keys, {"range": span}, rings=True)
+
+
+def clocks(settings: Settings, race: Draws) -> Figure:
+    times = race.clocks
+    if race.keys[0] - race.keys[-1] < np.log(1e4):
+        return _lanes(settings, race, 0 * times, times, {"range": [0, 1.25 * times[-1]]}, rings=False)
+    low, high = np.log10(times[[0, -1]])
+    axis = {"type": "log", "range": [low - 1, min(high + (high - low) / 3, 300)], "exponentformat": "power"}
+    return _lanes(settings, race, np.full_like(times, times[0] / 10), times, axis, rings=False)
+
+
+def simplex(draws: Floats) -> Figure:
+    outline, points = _CORNERS[[0, 1, 2, 0]].T.tolist(), (draws @ _CORNERS).T.tolist()
+    colours = [_PALETTE[winner] for winner in draws.argmax(1)]
+    names = [f"p = {chance}" for chance in SIMPLEX_LAW]
+    traces: list[dict[str, Any]] = [
+        {"x": outline[0], "y": outline[1], "mode": "lines", "line": {"color": _FAINT}, "hoverinfo": "skip"},
+        {"x": points[0], "y": points[1], "mode": "markers", "marker": {"color": colours, "size": 6, "opacity": 0.6}}
+        | {"hovertext": [", ".join(f"{share:.2f}" for share in draw) for draw in draws], "hoverinfo": "text"},
+        {"x": [0.5, 0.04, 0.96], "y": [0.92, -0.06, -0.06], "mode": "text", "text": names, "hoverinfo": "skip"}
+        | {"textfont": {"color": _PALETTE[:3], "size": 13, "weight": 600}},
+    ]
+    x, y = {"visible": False, "range": [-0.07, 1.07]}, {"visible": False, "range": [-0.11, 0.97], "scaleanchor": "x"}
+    return _figure(traces, x, y, margin=dict.fromkeys("lrtb", 0))

@@ -1,0 +1,91 @@
+"""The numbers behind each panel. Trial `r` always uses noise row `r`, so the panels show the same races."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr, logsumexp, softmax
+
+import gumbelmax as gm
+from gumbelmax.draws import Floats
+from gumbelmax.lab.settings import Settings
+from gumbelmax.sampling.ordering import Positions
+
+SIMPLEX_LAW = np.array([0.5, 0.3, 0.2])
+_BINS, _AROUND_LOG_TOTAL = 36, (-2.5, 6.5)
+
+
+class Maxima(NamedTuple):
+    log_total: float
+    centres: Floats
+    densities: Floats  # [items, bins]: the maximum's, among the races that each item won
+    wins: Positions
+    grid: Floats
+    exact_density: Floats
+
+
+class Repeats(NamedTuple):
+    with_replacement: Floats  # each item's chance of appearing in k independent draws
+    truncated: Floats  # its chance in one draw among the k likeliest
+    cut_mass: float
+    effective_choices: float
+
+
+def _rows(settings: Settings) -> Floats:
+    return np.broadcast_to(settings.logits, (settings.trials, len(settings.logits)))
+
+
+def _noise(settings: Settings) -> Floats:
+    return gm.gumbel_noise(_rows(settings).shape, seed=settings.seed)
+
+
+def _largest(keys: Floats, settings: Settings) -> Positions:
+    return gm.sample(logits=keys, k=settings.k, temperature=0)
+
+
+def gumbel_top_k(settings: Settings) -> Positions:
+    return gm.sample(logits=_rows(settings), k=settings.k, seed=settings.seed)
+
+
+def _careless_later_picks(settings: Settings) -> Positions:
+    """The right first pick, and then the others with equal chances."""
+    keys = np.where(
+        np.isfinite(settings.logits), gm.gumbel_noise(_rows(settings).shape, seed=settings.seed, step=1), -np.inf
+    )
+    keys[np.arange(settings.trials), gumbel_top_k(settings._replace(k=1))[:, 0]] = 1e3
+    return _largest(keys, settings)
+
+
+SAMPLERS: dict[str, Callable[[Settings], Positions]] = {
+    "gumbelmax": gumbel_top_k,
+    "wrong sign": lambda settings: _largest(_rows(settings) - _noise(settings), settings),
+    "wrong second pick": _careless_later_picks,
+    "low precision": lambda settings: _largest(np.round(8 * (_rows(settings) + _noise(settings))), settings),
+}
+
+
+def maxima(settings: Settings, winners: Positions) -> Maxima:
+    size, log_total = len(settings.logits), float(logsumexp(settings.logits))
+    largest = np.take(settings.logits, winners) + _noise(settings)[np.arange(settings.trials), winners]
+    edges, width = np.linspace(*_AROUND_LOG_TOTAL, _BINS + 1, retstep=True)
+    bins = ((largest - log_total - edges[0]) / width + 1).clip(0, _BINS + 1).astype(np.int64)  # one more at each end
+    counts = np.bincount(winners * (_BINS + 2) + bins, minlength=size * (_BINS + 2)).reshape(size, -1)
+    wins, grid = counts.sum(1), np.linspace(*_AROUND_LOG_TOTAL, 120)
+    densities = counts[:, 1:-1] / (width * np.maximum(wins, 1)[:, None])
+    centres = log_total + edges[:-1] + width / 2
+    return Maxima(log_total, centres, densities, wins, log_total + grid, np.exp(-grid - np.exp(-grid)))
+
+
+def first_race(settings: Settings) -> "gm.Draws":
+    return gm.race(logits=settings.logits, k=int(np.isfinite(settings.logits).sum()), seed=settings.seed)
+
+
+def repeats(chances: Floats, k: int) -> Repeats:
+    kept = chances >= np.sort(chances)[-k]  # ties stay together, as in `sample_tokens`
+    truncated = chances * kept / chances[kept].sum()
+    return Repeats(1 - (1 - chances) ** k, truncated, float(chances[~kept].sum()), float(np.exp(entr(chances).sum())))
+
+
+def relaxed_draws(temperature: float, seed: int, count: int = 400) -> Floats:
+    """Gumbel-softmax draws `[count, 3]`."""
+    return softmax((np.log(SIMPLEX_LAW) + gm.gumbel_noise((count, 3), seed=seed)) / temperature, axis=1)

@@ -1,0 +1,52 @@
+"""Serve the page to this machine alone."""
+
+import errno
+import socket
+from typing import Any
+
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
+
+from gumbelmax.lab.app import create_app, panels
+from gumbelmax.lab.settings import Settings
+
+HOST, USUAL_PORT = "127.0.0.1", 8050
+MAX_REQUEST_BYTES = 2**20
+
+# Dash starts from an inline script, and Plotly styles its charts inline.
+_POLICY = "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'; form-action 'none'"
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_request(self, *arguments: Any, **options: Any) -> None:
+        pass
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+    except OSError as error:
+        if port is None:
+            return _listen(0)
+        reason = "is in use" if error.errno == errno.EADDRINUSE else f"cannot be opened ({error.strerror})"
+        raise OSError(f"port {port} {reason}; choose another with --port, or leave it out to get a free one") from None
+
+
+def open_server(port: int | None = None) -> BaseWSGIServer:
+    """Listen on `port`, or without one on 8050 or any that is free. The caller runs `serve_forever`."""
+    with _listen(port) as listener:
+        flask = create_app().server
+        # Checking the Host header stops a website from reaching the lab by pointing its own name at loopback.
+        flask.config.update(DEBUG=False, TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
+
+        @flask.after_request
+        def confine(response: Any) -> Any:
+            response.headers["Content-Security-Policy"] = _POLICY
+            return response
+
+        port = listener.getsockname()[1]
+        return make_server(HOST, port, flask, threaded=True, request_handler=_QuietHandler, fd=listener.fileno())
+
+
+def warm_up() -> None:
+    """Compile the kernels now, so that the page never waits for them."""
+    panels(Settings((0.0, 1.0, 2.0), ("", "", ""), 2, 1000, 0), "wrong sign")
