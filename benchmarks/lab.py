@@ -16,14 +16,15 @@ import browser
 from audit_cases import FAULTS, REGIMES, SIX, VOCABULARY, right, softmax
 
 RNG = np.random.default_rng(0)
-AUDITS, FAULTY_AUDITS, CHANGES = 4000, 50, 9
+AUDITS, FAULTY_AUDITS, CHANGES = 4000, 50, 7
 
 # From the user's event to the frame after the page's last change.
 STOPWATCH = """() => {
     const watch = window.watch = {};
     for (const name of ['input', 'click', 'keydown']) addEventListener(name, e => watch.start ??= e.timeStamp, true);
+    const changes = {subtree: true, childList: true, attributes: true, characterData: true};
     new MutationObserver(() => requestAnimationFrame(() => setTimeout(() => watch.end = performance.now())))
-        .observe(document.querySelector('main'), {subtree: true, childList: true, attributes: true, characterData: true});
+        .observe(document.querySelector('main'), changes);
 }"""
 
 
@@ -81,10 +82,11 @@ def page_times() -> list[dict[str, Any]]:
             times = []
             for turn in range(CHANGES):
                 page.evaluate("() => { watch.start = watch.end = undefined }")
-                with page.expect_response("**/_dash-update-component"):
+                with page.expect_response("**/_dash-update-component*"):
                     change(turn)
                 page.wait_for_timeout(500)
                 page.wait_for_function("() => performance.now() - watch.end > 200", polling=100)
+                assert not page.locator(".error:not(:empty)").count()
                 times.append(page.evaluate("() => watch.end - watch.start") / 1000)
             rows.append({"control": name, "median": median(times), "slowest": max(times)})
             print(f"| {name} | {duration(median(times))} | {duration(max(times))} |", flush=True)
@@ -97,6 +99,8 @@ def page_times() -> list[dict[str, Any]]:
         row("the softmax slider", lambda turn: page.press("#tau [role=slider]", "ArrowRight"))
         row("the audited sampler", lambda turn: page.locator("#sampler label").nth((turn + 1) % 4).click())
         row("a preset", lambda turn: page.click(f"#preset-{turn % 3}"))
+        page.click("#preset-0")
+        page.wait_for_timeout(1000)
         page.fill("#values", ", ".join(f"{logit / 3:.1f}" for logit in VOCABULARY[:26]))
         page.wait_for_timeout(1000)
         row("temperature, with 26 items", lambda turn: page.fill("#temperature", f"1.{turn + 1}"))

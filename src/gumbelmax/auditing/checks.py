@@ -1,7 +1,6 @@
 """`audit`: check the arguments, count the draws, and weigh the evidence."""
 
 from functools import partial
-from operator import call
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.distribution import Distribution, first_bad_value, readable
 from gumbelmax.arguments.indices import as_array, require
-from gumbelmax.auditing.counts import Counts, count, ladder_of
+from gumbelmax.auditing.counts import Counts, Picks, count, distinct, ladder_of
 from gumbelmax.auditing.evidence import any_of, binomial_chance, by_halves, combined, light_end, worst_item
 from gumbelmax.auditing.report import Audit
 from gumbelmax.draws import Floats
@@ -66,7 +65,7 @@ def audit(
     possible = place_draws(draws, places, unmasked, seen, included, picks)
     # The last item of a full order had no rival.
     picks, by_position = picks[:possible, : max(1, unmasked - 1)], places[places < unmasked]
-    checks = _checks(picks, ladder, by_position) if possible else {}
+    checks = _checks(distinct(picks, unmasked), ladder, by_position) if possible else {}
 
     chances = inclusion = np.append(ladder.weights / ladder.weights.sum(), np.zeros(batch.size - unmasked))[places]
     if k > 1:
@@ -100,8 +99,8 @@ def _as_samples(samples: Any, size: int, unmasked: int) -> Positions:
     return np.require(draws.reshape(len(draws), -1), np.int64, ["C", "A"])
 
 
-def _checks(picks: Positions, ladder: Ladder, by_position: Positions) -> dict[str, float]:
-    rows, k = picks.shape
+def _checks(picks: Picks, ladder: Ladder, by_position: Positions) -> dict[str, float]:
+    rows, k = picks.copies.sum(), picks.places.shape[1]
     bands = [range(start, min(2 * start, k)) for start in 2 ** np.arange((k - 1).bit_length())]
 
     def of_band(ranks: range) -> tuple[Counts, float]:
@@ -110,7 +109,8 @@ def _checks(picks: Positions, ladder: Ladder, by_position: Positions) -> dict[st
 
     joint = [partial(_dependence, picks, ladder, rank, groups) for rank, groups in _GROUPS.items() if rank < k]
     tasks = [partial(of_band, ranks) for ranks in [*bands[::-1], range(1)]]  # the longest first
-    results: list[Any] = run_all(call, [*tasks, *joint], threads_for(30 * picks.size + 100 * len(by_position)))
+    threads = threads_for(30 * picks.places.size + 100 * len(by_position) - 1e6)  # small ones hold the GIL
+    results: list[Any] = run_all(lambda task: task(), [*tasks, *joint], threads)
     tallies, fits = zip(*results[: len(tasks)], strict=True)
     observed, expected, rarest = zip(*tallies, strict=True)
     checks = {
@@ -131,13 +131,13 @@ def _fit(observed: Floats, expected: Floats, scales: tuple[tuple[int, ...], floa
     return combined(p_values)
 
 
-def _dependence(picks: Positions, ladder: Ladder, rank: int, groups: int) -> float:
+def _dependence(picks: Picks, ladder: Ladder, rank: int, groups: int) -> float:
     """Test one rank apart for each way in which the earlier picks fell among groups of items."""
     cells = np.arange(len(ladder.levels))
     if len(cells) > groups:  # about equal in mass, once the items that could swamp the rest are cut down
         mass = np.exp(np.minimum(ladder.levels - ladder.levels[rank], 0))
         cells = np.minimum((mass.cumsum() - mass / 2) / mass.sum() * groups, groups - 1).astype(np.int64)
-    contexts = sum(cells[picks[:, earlier]] * groups**earlier for earlier in range(rank))
+    contexts = sum(cells[picks.places[:, earlier]] * groups**earlier for earlier in range(rank))
     counts = count(picks, ladder, range(rank, rank + 1), np.asarray(contexts), cells)
     return combined(by_halves(counts.observed, counts.expected, (8,), _COARSE[1]))
 

@@ -19,6 +19,21 @@ class Counts(NamedTuple):
     rarest: float = 1.0  # the least chance that any draw had of being as light as it was
 
 
+class Picks(NamedTuple):
+    places: Positions  # [rows, k]
+    copies: Positions  # how many samples each row stands for
+
+
+def distinct(places: Positions, size: int) -> Picks:
+    """Merge equal rows, where there are few enough possible ones to count them in a table."""
+    rows, k = places.shape
+    if k > 32 or size**k > rows:
+        return Picks(places, np.ones(rows, np.int64))
+    copies = np.bincount(np.ravel_multi_index(tuple(places.T), (size,) * k))
+    found = np.flatnonzero(copies)
+    return Picks(np.stack(np.unravel_index(found, (size,) * k), 1), copies[found])
+
+
 def ladder_of(falling: NDArray[Any], law: Law) -> Ladder:
     """The ladder of sorted, unmasked values. Capped gaps keep the odds among items far below the heaviest."""
     logits = falling.astype(np.float64) if law.is_logits else np.log(falling.astype(np.float64))
@@ -28,14 +43,14 @@ def ladder_of(falling: NDArray[Any], law: Law) -> Ladder:
 
 
 def count(
-    picks: Positions, ladder: Ladder, ranks: range, contexts: Positions | None = None, cells: Positions | None = None
+    picks: Picks, ladder: Ladder, ranks: range, contexts: Positions | None = None, cells: Positions | None = None
 ) -> Counts:
     """The draws at some ranks, as `[contexts, cells]`: one context and a cell for each place, unless given."""
     last = ranks[-1]
-    contexts = np.zeros(len(picks), np.int64) if contexts is None else contexts
+    contexts = np.zeros_like(picks.copies) if contexts is None else contexts
     cells = np.arange(len(ladder.levels)) if cells is None else cells
     observed, expected = np.zeros((2, contexts.max() + 1, cells.max() + 1))
     scratch, exposures = np.zeros((2, last + 2)), np.zeros(len(observed))
-    rarest = tally(picks, ladder, ranks[0], last, contexts, cells, scratch, observed, expected, exposures)
+    rarest = tally(*picks, ladder, ranks[0], last, contexts, cells, scratch, observed, expected, exposures)
     light = np.bincount(cells[last + 1 :], np.exp(ladder.levels[last + 1 :] - ladder.levels[last]), observed.shape[1])
     return Counts(observed, np.maximum(expected + exposures[:, None] * light, 0), rarest)

@@ -78,7 +78,8 @@ class Audit:
         if self.p_value >= DOUBTFUL:
             return f"Consistent with the law ({p_value})"
         finding = "Does not follow the law" if self.p_value < FAILING else "Doubtful: audit a fresh, larger sample"
-        return f"{finding} ({p_value}; worst check: {min(self.checks, key=self.checks.__getitem__)})"
+        failed = [name for name, p in self.checks.items() if p <= max(self.p_value, FAILING)]
+        return f"{finding} ({p_value}); see {', '.join(failed)}"
 
     def table(self) -> list[tuple[str, str, str]]:
         """The printed rows: each figure's name, value and explanation."""
@@ -101,7 +102,7 @@ class Audit:
         return f"<p><strong>{escape(self.verdict)}</strong></p><table>{rows}</table>{notes}"
 
     def plot(self) -> Any:
-        """Return a Matplotlib figure of the frequencies against the law, and their errors. It needs the extra 'plot'."""
+        """Return a Matplotlib figure of the frequencies against the law, with their errors. Needs the extra 'plot'."""
         if not find_spec("matplotlib"):
             raise ImportError("Audit.plot needs Matplotlib; install gumbelmax with its extra 'plot'")
         from gumbelmax.auditing.plotting import plot

@@ -19,7 +19,8 @@ def lab(port: int | None, no_browser: bool) -> None:
     The page is served to this machine alone, and fetches nothing from the network. It needs the extra 'lab'.
     """
     with shared.plain_errors():
-        from gumbelmax.lab.server import open_server, warm_up
+        from gumbelmax.lab.app import warm_up
+        from gumbelmax.lab.server import open_server
 
         server = open_server(port)
         click.echo("Starting; the first run compiles for up to a minute.", err=True)

@@ -45,6 +45,7 @@ def _ratio(ladder: Ladder, place: int, heavier: int) -> float:
 @kernel
 def tally(
     picks: IntegerRows,
+    copies: Integers,
     ladder: Ladder,
     first: int,
     last: int,
@@ -57,9 +58,9 @@ def tally(
 ) -> float:
     """Count the draws at ranks `first` to `last`, and add up the chances there, each given the draws before it.
 
-    Both go to `[contexts[row], cells[place]]`. Places beyond `last` are light, and are not visited one by one: the
-    caller owes each `exposures[context]` times its weight over that of place `last`. The kernel takes that back
-    from the light items that were drawn, which is safe because something at least as heavy is always left.
+    Both go to `[contexts[row], cells[place]]`, `copies[row]` times. Places beyond `last` are light, and are not
+    visited one by one: the caller owes each `exposures[context]` times its weight over that of place `last`. The
+    kernel takes that back from the light items that were drawn, which is safe because a heavier one is always left.
 
     `scratch` is zeros `[2, last + 2]`. Return the least bound on any draw's chance of being as light as it was.
     """
@@ -86,14 +87,14 @@ def tally(
             top, total = heavier, total * _ratio(ladder, top, heavier) + own
             chances[rank] = own / total
 
-        span = 1.0  # an item's chances so far, over its chance at this rank
+        span = float(copies[row])  # an item's chances so far, over its chance at this rank
         for rank in range(first, last + 1):
             place = picks[row, rank]
-            observed[context, cells[place]] += 1
+            observed[context, cells[place]] += copies[row]
             rarest = min(rarest, chances[rank] * ladder.tails[place])
             if rank < last:
                 expected[context, cells[place]] += chances[rank] * span
-                span = 1 + span * (1 - chances[rank])
+                span = copies[row] + span * (1 - chances[rank])
         for place in range(leader, last + 1):
             expected[context, cells[place]] += _ratio(ladder, place, leader) * (drawn[place] != mark) * span / left
         exposure = _ratio(ladder, last, leader) * span / left

@@ -1,11 +1,12 @@
-"""What each control changes."""
+"""What each control changes. The quick parts have callbacks of their own, and are drawn during the simulation."""
 
+import json
 import threading
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from dash import Dash, Input, Output, State, ctx, html, no_update
+from dash import Dash, Input, Output, State, html, no_update
 
 import gumbelmax as gm
 from gumbelmax.auditing.report import DOUBTFUL, FAILING, Audit
@@ -13,42 +14,41 @@ from gumbelmax.lab import charts, experiments, layout
 from gumbelmax.lab.settings import MAX_SEED, BadSetting, Settings, read, read_seed
 
 _CONTROLS = ("kind", "values", "labels", "temperature", "k", "trials", "seed")
-_CHARTS = ("law", "maximum", "keys", "clocks", "inclusion", "truncation")
-_TEXTS = ("trick-figures", "slots-figures", "report", *(f"{name}-error" for name in _CONTROLS[1:]))
+_TYPED = _CONTROLS[1:]
 
-# Each keystroke is a request. They take turns, which bounds the memory, and those overtaken are not shown anyway.
+# Each keystroke is a request. Simulations take turns, which bounds the memory and lets panels share one.
 _TURN = threading.Lock()
 
 
 @lru_cache(maxsize=16)
 def _simulated(unlabelled: Settings) -> tuple[Audit, experiments.Maxima]:
     samples = experiments.gumbel_top_k(unlabelled)
-    return gm.audit(samples, logits=unlabelled.logits), experiments.maxima(unlabelled, samples[:, 0])
+    return gm.audit(samples, logits=unlabelled.logits), experiments.maxima(unlabelled)
 
 
 def _figures(figures: dict[str, str]) -> list[html.Div]:
     return [html.Div([html.Dt(name), html.Dd(value)]) for name, value in figures.items()]
 
 
-def _report(audit: Audit) -> list[Any]:
-    mood = "bad" if audit.p_value < FAILING else "unsure" if audit.p_value < DOUBTFUL else "good"
-    rows = [html.Tr([html.Th([name, html.Small(remark)]), html.Td(value)]) for name, value, remark in audit.table()]
-    return [html.P(audit.verdict, className=f"verdict {mood}"), html.Table(html.Tbody(rows))]
+def _race_or_message(*typed: Any) -> list[Any]:
+    try:
+        settings = read(*typed)
+    except BadSetting as error:
+        return [no_update, no_update, *(str(error) * (name == error.control) for name in _TYPED)]
+    race = experiments.first_race(settings)
+    return [charts.keys(settings, race), charts.clocks(settings, race), *[""] * len(_TYPED)]
 
 
-def panels(settings: Settings, sampler: str) -> dict[str, Any]:
-    """The content of every part of the page that the settings decide."""
+def _frequencies(settings: Settings) -> list[Any]:
     with _TURN:
-        own, maxima = _simulated(settings._replace(labels=()))
-        draw = experiments.SAMPLERS.get(sampler, experiments.gumbel_top_k)
-        audited = own if draw is experiments.gumbel_top_k else gm.audit(draw(settings), logits=settings.logits)
-    labels, k, race = settings.labels, settings.k, experiments.first_race(settings)
-    repeats, exact = experiments.repeats(own.probabilities, k), own.inclusion_probabilities
+        audit, maxima = _simulated(settings._replace(labels=()))
+    labels, k = settings.labels, settings.k
+    repeats, exact = experiments.repeats(audit.probabilities, k), audit.inclusion_probabilities
     distinct = repeats.with_replacement.sum()
     trick = {
         "races": f"{settings.trials:,}",
-        "total variation": f"{own.total_variation:.2%}",
-        "expected from chance": f"{own.chance_total_variation:.2%}",
+        "total variation": f"{audit.total_variation:.2%}",
+        "expected from chance": f"{audit.chance_total_variation:.2%}",
         "log S, for total weight S": f"{maxima.log_total:.3f}",
     }
     slots = {
@@ -57,53 +57,59 @@ def panels(settings: Settings, sampler: str) -> dict[str, Any]:
         "slots wasted on repeats": f"{max(0, 1 - distinct / k):.1%}",
         "mass cut off by truncation": f"{repeats.cut_mass:.1%}",
     }
-    return {
-        "law": charts.law(labels, own.probabilities, own.frequencies),
-        "maximum": charts.maximum(labels, maxima),
-        "keys": charts.keys(settings, race),
-        "clocks": charts.clocks(settings, race),
-        "inclusion": charts.inclusion(labels, exact, own.inclusion_frequencies, repeats.with_replacement),
-        "truncation": charts.truncation(labels, exact / k, repeats.truncated),
-        "trick-figures": _figures(trick),
-        "slots-figures": _figures(slots),
-        "report": _report(audited),
-        "lanes": {"--lanes": len(race.items)},
-    }
+    return [
+        charts.law(labels, audit.probabilities, audit.frequencies),
+        charts.maximum(labels, maxima),
+        charts.inclusion(labels, exact, audit.inclusion_frequencies, repeats.with_replacement),
+        charts.truncation(labels, exact / k, repeats.truncated),
+        _figures(trick),
+        _figures(slots),
+    ]
 
 
-def _update(sampler: str, *typed: Any) -> dict[str, Any]:
-    blank = {name: "" if name.endswith("-error") else no_update for name in (*_CHARTS, *_TEXTS, "lanes")}
-    try:
-        settings = read(*typed)
-    except BadSetting as error:
-        return blank | {f"{error.control}-error": str(error)}
-    shown = panels(settings, sampler)
-    return blank | ({"report": shown["report"]} if ctx.triggered_id == "sampler" else shown)
+def _report(settings: Settings, sampler: Any) -> list[Any]:
+    with _TURN:
+        if faulty := experiments.FAULTS.get(str(sampler)):
+            audit = gm.audit(faulty(settings), logits=settings.logits)
+        else:
+            audit = _simulated(settings._replace(labels=()))[0]
+    mood = "bad" if audit.p_value < FAILING else "unsure" if audit.p_value < DOUBTFUL else "good"
+    rows = [html.Tr([html.Th([name, html.Small(remark)]), html.Td(value)]) for name, value, remark in audit.table()]
+    return [html.P(audit.verdict, className=f"verdict {mood}"), html.Table(html.Tbody(rows))]
+
+
+def _when_good(show: Callable[..., Any]) -> Callable[..., Any]:
+    """Bad input leaves the last good figures, which the stylesheet dims."""
+
+    def callback(*typed: Any) -> Any:
+        try:
+            settings = read(*typed[: len(_CONTROLS)])
+        except BadSetting:
+            return no_update
+        return show(settings, *typed[len(_CONTROLS) :])
+
+    return callback
 
 
 def _relax(temperature: Any, seed: Any) -> Any:
     if not (isinstance(temperature, int | float) and layout.RELAXATIONS[0] <= temperature <= layout.RELAXATIONS[1]):
         return no_update
     try:
-        draws = experiments.relaxed_draws(temperature, read_seed(seed))
-    except BadSetting:  # `_update` shows the message
-        return no_update
-    return charts.simplex(draws)
-
-
-def _next_seed(_: int, seed: Any) -> str:
-    try:
-        return str((read_seed(seed) + 1) % (MAX_SEED + 1))
+        return charts.simplex(experiments.relaxed_draws(temperature, read_seed(seed)))
     except BadSetting:
-        return "0"
+        return no_update
 
 
-def _preset(*_: int) -> tuple[str, ...]:
-    return list(layout.PRESETS.values())[int(str(ctx.triggered_id).removeprefix("preset-"))]
+def warm_up() -> None:
+    """Compile the kernels now, so that the page never waits for them."""
+    for size in (3, 20):
+        typed = "weights", "1 " * size, "", 1, 2, 1000, 0
+        _race_or_message(*typed), _frequencies(read(*typed)), _report(read(*typed), "wrong sign")
 
 
 def create_app() -> Dash:
-    # Dash would otherwise take these from the environment, where they could name another host or open more routes.
+    # Options left unset come from the environment, where they could name another host, open more routes, or turn on
+    # the developer's panel, which asks Plotly's server for the latest version.
     app = Dash(
         __name__,
         title="gumbelmax lab",
@@ -113,15 +119,37 @@ def create_app() -> Dash:
         enable_mcp=False,
         shared_storage=None,
     )
+    app.enable_dev_tools(False, dev_tools_ui=False, dev_tools_hot_reload=False, dev_tools_disable_version_check=True)
+    app.index_string = app.index_string.replace("{%favicon%}", '<link rel="icon" href="assets/icon.svg">')
     app.layout = layout.page()
-    on: Callable[..., Any] = app.callback
-    outputs = {name: Output(name, "figure" if name in _CHARTS else "children") for name in (*_CHARTS, *_TEXTS)}
-    outputs["lanes"] = Output("race", "style")
-    on(output=outputs, inputs=[Input(name, "value") for name in ("sampler", *_CONTROLS)])(_update)
-    on(Output("simplex", "figure"), Input("tau", "value"), Input("seed", "value"))(_relax)
-    on(Output("seed", "value"), Input("again", "n_clicks"), State("seed", "value"), prevent_initial_call=True)(
-        _next_seed
+
+    def each(kind: Any, field: str, *names: str) -> list[Any]:
+        return [kind(name, field) for name in names]
+
+    controls = each(Input, "value", *_CONTROLS)
+    messages = each(Output, "children", *(f"{name}-error" for name in _TYPED))
+    app.callback(each(Output, "figure", "keys", "clocks") + messages, controls)(_race_or_message)
+    app.callback(
+        each(Output, "figure", "law", "maximum", "inclusion", "truncation")
+        + each(Output, "children", "trick-figures", "slots-figures"),
+        controls,
+    )(_when_good(_frequencies))
+    app.callback(Output("report", "children"), [*controls, Input("sampler", "value")])(_when_good(_report))
+    app.callback(Output("simplex", "figure"), each(Input, "value", "tau", "seed"))(_relax)
+
+    # Buttons only fill in controls, which the browser does without a round trip.
+    in_browser: Callable[..., None] = app.clientside_callback
+    in_browser(
+        f"() => {json.dumps(list(layout.PRESETS.values()))}[dash_clientside.callback_context.triggered_id.at(-1)]",
+        each(Output, "value", *_CONTROLS[:5]),
+        each(Input, "n_clicks", *(f"preset-{at}" for at in range(len(layout.PRESETS)))),
+        prevent_initial_call=True,
     )
-    buttons = [Input(f"preset-{at}", "n_clicks") for at in range(len(layout.PRESETS))]
-    on([Output(name, "value") for name in _CONTROLS[:5]], buttons, prevent_initial_call=True)(_preset)
+    in_browser(
+        rf"(_, seed) => String((BigInt(seed.replace(/\D/g, '')) + 1n) % {MAX_SEED + 1}n)",
+        Output("seed", "value"),
+        Input("again", "n_clicks"),
+        State("seed", "value"),
+        prevent_initial_call=True,
+    )
     return app

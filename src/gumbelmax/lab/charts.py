@@ -1,4 +1,4 @@
-"""Plotly figures, as plain dictionaries: Plotly's own classes take longer to check one than the lab takes to fill it."""
+"""Plotly figures, as plain dictionaries: its own classes are slow to check them."""
 
 from collections.abc import Sequence
 from html import escape
@@ -16,7 +16,12 @@ Figure = dict[str, Any]
 _INK, _MUTED, _FAINT, _GRID, _ACCENT, _WARM = "#1d2236", "#636b83", "#c9cede", "#eceef5", "#4f5bd5", "#f0924a"
 _PALETTE = [_ACCENT, "#ee6352", "#17a398", "#f2a93b", "#a55eea", "#3fa7e6", *qualitative.Dark24]
 _MARKER = {"symbol": "diamond", "size": 9, "color": _INK, "line": {"color": "white", "width": 1.5}}
+_HEIGHT = 236
+_MARGIN = {"l": 44, "r": 8, "t": 8, "b": 28}
+_LETTER_WIDTH = 7  # pixels; Plotly can fit margins to labels, but that doubles its time
+_NARROWEST = 280  # pixels across a chart on a phone
 _ENOUGH_WINS = 200  # fewer make a histogram that is all noise
+_MOST_HISTOGRAMS = 8
 _CORNERS = np.array([[0.5, 0.75**0.5], [0, 0], [1, 0]])
 
 
@@ -29,7 +34,9 @@ def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], 
     axis = {"fixedrange": True, "zeroline": False, "gridcolor": _GRID, "linecolor": _FAINT}
     base = {
         "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": _MUTED},
-        "margin": {"l": 44, "r": 8, "t": 8, "b": 40},
+        "autosize": True,
+        "height": _HEIGHT,
+        "margin": _MARGIN,
         "showlegend": False,  # the page's own legends wrap better, and cost no second layout
         "hoverlabel": {"bgcolor": "white", "bordercolor": _FAINT, "font": {"color": _INK}, "namelength": -1},
         "xaxis": axis | x,
@@ -40,13 +47,12 @@ def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], 
 
 def _item_axis(labels: Sequence[str]) -> dict[str, Any]:
     """Items go by position, since two may share a label."""
-    ticks = {
+    return {
         "tickvals": [*range(len(labels))],
         "ticktext": _text(labels),
         "showgrid": False,
         "tickfont": {"color": _INK},
     }
-    return ticks | {"automargin": max(map(len, labels)) > 4}
 
 
 def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: dict[str, Floats]) -> Figure:
@@ -64,10 +70,13 @@ def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: d
         | {"cliponaxis": False}
         for name, shares in marks.items()
     ]
-    x = _item_axis(labels) | {"range": [-0.55, len(labels) - 0.45]}
+    longest = _LETTER_WIDTH * max(map(len, labels))
+    upright = longest * len(labels) > _NARROWEST
+    x = _item_axis(labels) | {"range": [-0.55, len(labels) - 0.45], "tickangle": -90 * upright}
+    room = {"height": _HEIGHT + longest * upright, "margin": _MARGIN | {"b": _MARGIN["b"] + longest * upright}}
     top = max(shares.max() for shares in (*marks.values(), *(shares for shares, _ in bars.values())))
     y = {"tickformat": ".0%", "range": [0, 1.06 * top], "nticks": 7}
-    return _figure([trace | shared for trace in traces], x, y, barmode="overlay")
+    return _figure([trace | shared for trace in traces], x, y, barmode="overlay", **room)
 
 
 def law(labels: Sequence[str], exact: Floats, frequencies: Floats) -> Figure:
@@ -84,16 +93,17 @@ def truncation(labels: Sequence[str], gumbel: Floats, truncated: Floats) -> Figu
 
 
 def maximum(labels: Sequence[str], maxima: Maxima) -> Figure:
+    leading = np.sort(maxima.wins)[-_MOST_HISTOGRAMS:]
+    enough = np.clip(_ENOUGH_WINS, leading[0], leading[-1])
     traces: list[dict[str, Any]] = [
         {"name": label, "x": maxima.centres.tolist(), "y": density.tolist(), "mode": "lines"}
         | {"line": {"shape": "hvh", "color": colour, "width": 1.5}, "hovertemplate": f"%{{y:.3f}} in {wins:,} wins"}
         for label, density, wins, colour in zip(_text(labels), maxima.densities, maxima.wins, _PALETTE, strict=False)
-        if wins >= min(_ENOUGH_WINS, maxima.wins.max())
+        if wins >= enough
     ]
     curve = {"x": maxima.grid.tolist(), "y": maxima.exact_density.tolist(), "line": {"color": _INK, "width": 2}}
     traces.append(curve | {"name": "Gumbel(log S)", "mode": "lines", "hovertemplate": "%{y:.3f}"})
-    x = {"title": {"text": "largest key", "standoff": 6}, "showgrid": False, "showline": True}
-    return _figure(traces, x, {"rangemode": "tozero", "nticks": 6})
+    return _figure(traces, {"showgrid": False, "showline": True}, {"rangemode": "tozero", "nticks": 6})
 
 
 def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dict[str, Any], rings: bool) -> Figure:
@@ -117,6 +127,8 @@ def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dic
         [{"hovertemplate": "%{hovertext}: %{x:.4g}<extra></extra>"} | trace | shared for trace in traces],
         x | {"nticks": 7},
         _item_axis(names) | {"range": [len(ends) - 0.5, -0.5], "ticklabelstandoff": 6},
+        height=max(_HEIGHT, 36 + 25 * len(ends)),
+        margin=_MARGIN | {"l": 20 + _LETTER_WIDTH * max(map(len, names))},
         shapes=[band | {"fillcolor": "rgba(79,91,213,0.08)", "line": {"width": 0}}],
     )
 
@@ -149,4 +161,4 @@ def simplex(draws: Floats) -> Figure:
         | {"textfont": {"color": _PALETTE[:3], "size": 13, "weight": 600}},
     ]
     x, y = {"visible": False, "range": [-0.07, 1.07]}, {"visible": False, "range": [-0.11, 0.97], "scaleanchor": "x"}
-    return _figure(traces, x, y, margin=dict.fromkeys("lrtb", 0))
+    return _figure(traces, x, y, height=340, margin=dict.fromkeys("lrtb", 0))

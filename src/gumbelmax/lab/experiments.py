@@ -1,4 +1,4 @@
-"""The numbers behind each panel. Trial `r` always uses noise row `r`, so the panels show the same races."""
+"""The numbers behind each panel."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -56,20 +56,21 @@ def _careless_later_picks(settings: Settings) -> Positions:
     return _largest(keys, settings)
 
 
-SAMPLERS: dict[str, Callable[[Settings], Positions]] = {
-    "gumbelmax": gumbel_top_k,
+FAULTS: dict[str, Callable[[Settings], Positions]] = {
     "wrong sign": lambda settings: _largest(_rows(settings) - _noise(settings), settings),
     "wrong second pick": _careless_later_picks,
     "low precision": lambda settings: _largest(np.round(8 * (_rows(settings) + _noise(settings))), settings),
 }
 
 
-def maxima(settings: Settings, winners: Positions) -> Maxima:
-    size, log_total = len(settings.logits), float(logsumexp(settings.logits))
-    largest = np.take(settings.logits, winners) + _noise(settings)[np.arange(settings.trials), winners]
+def maxima(settings: Settings) -> Maxima:
+    """Races of their own, with a row of noise for each item: long rows are many times quicker to draw."""
+    keys = gm.gumbel_noise((len(settings.logits), settings.trials), seed=settings.seed, step=2)
+    keys += np.array(settings.logits)[:, None]
+    largest, log_total = keys.max(0), float(logsumexp(settings.logits))
     edges, width = np.linspace(*_AROUND_LOG_TOTAL, _BINS + 1, retstep=True)
     bins = ((largest - log_total - edges[0]) / width + 1).clip(0, _BINS + 1).astype(np.int64)  # one more at each end
-    counts = np.bincount(winners * (_BINS + 2) + bins, minlength=size * (_BINS + 2)).reshape(size, -1)
+    counts = np.array([np.bincount(bins.compress(own == largest), minlength=_BINS + 2) for own in keys])
     wins, grid = counts.sum(1), np.linspace(*_AROUND_LOG_TOTAL, 120)
     densities = counts[:, 1:-1] / (width * np.maximum(wins, 1)[:, None])
     centres = log_total + edges[:-1] + width / 2

@@ -4,7 +4,7 @@ from typing import Any
 
 from dash import dcc, html
 
-from gumbelmax.lab.experiments import SAMPLERS
+from gumbelmax.lab.experiments import FAULTS
 from gumbelmax.lab.settings import MAX_ITEMS, MAX_TRIALS
 
 RELAXATIONS = 0.1, 5.0
@@ -57,8 +57,8 @@ def _controls() -> html.Aside:
 
 def _chart(name: str, title: str, **legend: str) -> html.Figure:
     keys = [html.Span(text, className=f"key {style}") for style, text in legend.items()]
-    graph = dcc.Graph(id=name, config={"displayModeBar": False}, responsive=True, style={"height": "100%"})
-    return html.Figure([html.Figcaption([html.H3(title), *keys]), html.Div(graph, className="chart")])
+    graph = dcc.Graph(id=name, config={"displayModeBar": False, "responsive": True}, style={"height": "auto"})
+    return html.Figure([html.Figcaption([html.H3(title), *keys]), graph])
 
 
 def _panel(name: str, title: str, lead: str, *content: Any) -> html.Section:
@@ -106,8 +106,8 @@ def page() -> html.Div:
         _panel(
             "relaxation",
             "Gumbel-softmax",
-            "Replace the argmax by a softmax at temperature τ. Cold draws sit in the corners and hot ones in the middle,"
-            " but the nearest corner never changes.",
+            "Replace the argmax by a softmax at temperature τ. Cold draws sit in the corners and hot ones in the"
+            " middle, but the nearest corner never changes.",
             _chart("simplex", "Draws for (0.5, 0.3, 0.2)"),
             html.Div(
                 [html.Label("τ"), dcc.Slider(*RELAXATIONS, 0.1, value=0.7, marks=marks, id="tau", updatemode="drag")]
@@ -117,7 +117,7 @@ def page() -> html.Div:
             "audit",
             "The audit",
             "gm.audit tests any sampler against the law. Try it on this library, or on one of three common faults.",
-            _choice("sampler", list(SAMPLERS)),
+            _choice("sampler", ["gumbelmax", *FAULTS]),
             html.Div(id="report"),
         ),
     ]

@@ -6,8 +6,7 @@ from typing import Any
 
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-from gumbelmax.lab.app import create_app, panels
-from gumbelmax.lab.settings import Settings
+from gumbelmax.lab.app import create_app
 
 HOST, USUAL_PORT = "127.0.0.1", 8050
 MAX_REQUEST_BYTES = 2**20
@@ -19,6 +18,11 @@ _POLICY = "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'; for
 class _QuietHandler(WSGIRequestHandler):
     def log_request(self, *arguments: Any, **options: Any) -> None:
         pass
+
+
+def _confined(response: Any) -> Any:
+    response.headers["Content-Security-Policy"] = _POLICY
+    return response
 
 
 def _listen(port: int | None) -> socket.socket:
@@ -37,16 +41,6 @@ def open_server(port: int | None = None) -> BaseWSGIServer:
         flask = create_app().server
         # Checking the Host header stops a website from reaching the lab by pointing its own name at loopback.
         flask.config.update(DEBUG=False, TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
-
-        @flask.after_request
-        def confine(response: Any) -> Any:
-            response.headers["Content-Security-Policy"] = _POLICY
-            return response
-
+        flask.after_request(_confined)
         port = listener.getsockname()[1]
         return make_server(HOST, port, flask, threaded=True, request_handler=_QuietHandler, fd=listener.fileno())
-
-
-def warm_up() -> None:
-    """Compile the kernels now, so that the page never waits for them."""
-    panels(Settings((0.0, 1.0, 2.0), ("", "", ""), 2, 1000, 0), "wrong sign")
