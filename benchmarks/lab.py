@@ -109,7 +109,8 @@ def page_times() -> list[dict[str, Any]]:
 
 def error_rates() -> list[dict[str, Any]]:
     def p_values(sampler: Any, logits: np.ndarray, m: int, k: int, repeats: int) -> np.ndarray:
-        samples = (sampler(RNG, logits, m, k) for _ in range(repeats))
+        rng = np.random.default_rng(0)
+        samples = (sampler(rng, logits, m, k) for _ in range(repeats))
         return np.array([(gm.audit(s, logits=logits).p_value, chi_square(s, softmax(logits))) for s in samples]).T
 
     rows = []

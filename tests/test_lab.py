@@ -1,4 +1,5 @@
 import http.client
+import itertools
 import json
 import os
 import re
@@ -115,7 +116,7 @@ def test_bad_input_shows_a_message_under_its_control_until_it_is_mended(page):
 
 
 def test_labels_stay_text(page):
-    labels = ["<img src=x>", "<a href='/x'>y</a>", "<b>&amp;</b>", "%{y} $x^2$", "same", "same"]
+    labels = ["<img src=x>", "<a href=/>y", "<b>&lt;</b>", "%{y} $x^2$", "same", "same"]
     page.fill("#labels", ", ".join(labels))
     for chart in ("law", "inclusion", "truncation"):
         expect(page.locator(f"#{chart} .xtick")).to_have_text(labels)
@@ -131,6 +132,8 @@ def test_the_page_fits_a_phone(page):
         "() => [...document.querySelectorAll('.main-svg, .card')].every(e => e.getBoundingClientRect().right <= 390)"
     )
     assert page.evaluate("() => document.documentElement.scrollWidth") == 390
+    boxes = [chart.bounding_box() for chart in page.locator(".main-svg:first-child").all()]
+    assert all(upper["y"] + upper["height"] <= lower["y"] for upper, lower in itertools.pairwise(boxes))
 
 
 def ask(address, method="GET", path="/", **headers):
@@ -199,7 +202,7 @@ def test_values_are_read_however_they_are_separated(values):
         ("values", "0,5; 0,3", "comma between digits"),
         ("values", "1,000", "comma between digits"),
         ("values", "0, 501", "within ±500"),
-        ("labels", "a, " + "b" * 25, "Label 2"),
+        ("labels", "a, " + "b" * 61, "Label 2"),
         ("temperature", "0", "from 0.01 to 100"),
         ("temperature", None, "from 0.01 to 100"),
         ("k", "1.5", "from 1 to 3"),
@@ -224,7 +227,7 @@ NUMBERS = st.floats(-500, 500).map(repr) | st.sampled_from(["0", "1", "-inf", "5
 def test_any_numbers_give_a_message_or_every_panel(kind, numbers, data):
     k, trials = data.draw(st.integers(1, len(numbers))), data.draw(st.sampled_from([1, 300]))
     typed = (TYPED | {"kind": kind, "values": ", ".join(numbers), "k": k, "trials": trials}).values()
-    keys, clocks, *messages = app._race_or_message(*typed)
+    keys, clocks, _, *messages = app._race_or_message(*typed)
     if not any(messages):
         for figure in (keys, clocks, *app._frequencies(read(*typed))[:4]):
             assert all(np.isfinite(trace[axis]).all() for trace in figure["data"] for axis in "xy")

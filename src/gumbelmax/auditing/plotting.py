@@ -27,13 +27,13 @@ def plot(title: str, views: dict[str, tuple[Floats, Floats]], samples: int) -> F
             np.add.reduceat(shares[order], edges[:-1]) for shares in (exact * (1 - exact) / samples, exact, observed)
         )
         errors = (observed - exact) / np.sqrt(np.maximum(variance, 1 / samples**2))  # at least one draw
-        upper.plot(middles, exact / sizes, color=_EXACT, marker="" if pooled else "_", markersize=14, label="exact")
+        upper.plot(middles, exact / sizes, color=_EXACT, label="exact")
         upper.plot(middles, observed / sizes, "o", color=_OBSERVED, markersize=4, label="observed")
-        upper.set(title=name, ylabel="share of samples, for one item", yscale="log" if pooled else "linear")
+        upper.set(title=name, ylabel="an item's share", yscale="log" if pooled else "linear")
         upper.legend(frameon=False)
         lower.axhspan(-3, 3, color=_EXACT, alpha=0.08, linewidth=0)
         lower.plot(middles, errors, "o", color=_OBSERVED, markersize=4)
-        lower.set(xlabel="items, likeliest first", ylabel="error, in standard errors (±3 shaded)")
+        lower.set(xlabel="items, likeliest first", ylabel="standard errors off")
         if pooled:
             lower.set_xscale("log")
         else:

@@ -34,9 +34,14 @@ def _race_or_message(*typed: Any) -> list[Any]:
     try:
         settings = read(*typed)
     except BadSetting as error:
-        return [no_update, no_update, *(str(error) * (name == error.control) for name in _TYPED)]
+        return [no_update, no_update, no_update, *(str(error) * (name == error.control) for name in _TYPED)]
     race = experiments.first_race(settings)
-    return [charts.keys(settings, race), charts.clocks(settings, race), *[""] * len(_TYPED)]
+    return [
+        charts.keys(settings, race),
+        charts.clocks(settings, race),
+        {"--lanes": len(race.items)},
+        *[""] * len(_TYPED),
+    ]
 
 
 def _frequencies(settings: Settings) -> list[Any]:
@@ -128,7 +133,9 @@ def create_app() -> Dash:
 
     controls = each(Input, "value", *_CONTROLS)
     messages = each(Output, "children", *(f"{name}-error" for name in _TYPED))
-    app.callback(each(Output, "figure", "keys", "clocks") + messages, controls)(_race_or_message)
+    app.callback([*each(Output, "figure", "keys", "clocks"), Output("race", "style"), *messages], controls)(
+        _race_or_message
+    )
     app.callback(
         each(Output, "figure", "law", "maximum", "inclusion", "truncation")
         + each(Output, "children", "trick-figures", "slots-figures"),

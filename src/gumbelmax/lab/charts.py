@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from html import escape
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
-from plotly.colors import qualitative
 
 from gumbelmax.draws import Draws, Floats
 from gumbelmax.lab.experiments import SIMPLEX_LAW, Maxima
-from gumbelmax.lab.settings import Settings
+from gumbelmax.lab.settings import MAX_ITEMS, Settings
 
 Figure = dict[str, Any]
 
 _INK, _MUTED, _FAINT, _GRID, _ACCENT, _WARM = "#1d2236", "#636b83", "#c9cede", "#eceef5", "#4f5bd5", "#f0924a"
-_PALETTE = [_ACCENT, "#ee6352", "#17a398", "#f2a93b", "#a55eea", "#3fa7e6", *qualitative.Dark24]
+_PALETTE = [_ACCENT, "#ee6352", "#17a398", "#f2a93b", "#a55eea", "#3fa7e6"]
+_PALETTE += [f"hsl({(95 + 138 * turn) % 360}, 48%, {58 - turn}%)" for turn in range(MAX_ITEMS - len(_PALETTE))]
 _MARKER = {"symbol": "diamond", "size": 9, "color": _INK, "line": {"color": "white", "width": 1.5}}
-_HEIGHT = 236
 _MARGIN = {"l": 44, "r": 8, "t": 8, "b": 28}
-_LETTER_WIDTH = 7  # pixels; Plotly can fit margins to labels, but that doubles its time
+_LONGEST_TICK = 14
 _NARROWEST = 280  # pixels across a chart on a phone
 _ENOUGH_WINS = 200  # fewer make a histogram that is all noise
 _MOST_HISTOGRAMS = 8
@@ -30,12 +30,23 @@ def _text(labels: Sequence[str]) -> list[str]:
     return [escape(label, quote=False).replace("%", "&#37;").replace("$", "&#36;") for label in labels]
 
 
+def _shortened(label: str) -> str:
+    """For an axis. Hovering shows the whole label."""
+    return label if len(label) <= _LONGEST_TICK else label[: _LONGEST_TICK - 1] + "…"
+
+
+def _width(labels: Sequence[str]) -> int:
+    """Roughly, in pixels. Plotly can fit margins to labels, but that doubles its time."""
+    return max(
+        sum(12 if east_asian_width(letter) in "WF" or letter in "MWmw" else 7 for letter in _shortened(label))
+        for label in labels
+    )
+
+
 def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     axis = {"fixedrange": True, "zeroline": False, "gridcolor": _GRID, "linecolor": _FAINT}
     base = {
         "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": _MUTED},
-        "autosize": True,
-        "height": _HEIGHT,
         "margin": _MARGIN,
         "showlegend": False,  # the page's own legends wrap better, and cost no second layout
         "hoverlabel": {"bgcolor": "white", "bordercolor": _FAINT, "font": {"color": _INK}, "namelength": -1},
@@ -49,7 +60,7 @@ def _item_axis(labels: Sequence[str]) -> dict[str, Any]:
     """Items go by position, since two may share a label."""
     return {
         "tickvals": [*range(len(labels))],
-        "ticktext": _text(labels),
+        "ticktext": _text([*map(_shortened, labels)]),
         "showgrid": False,
         "tickfont": {"color": _INK},
     }
@@ -70,13 +81,13 @@ def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: d
         | {"cliponaxis": False}
         for name, shares in marks.items()
     ]
-    longest = _LETTER_WIDTH * max(map(len, labels))
+    longest = _width(labels)
     upright = longest * len(labels) > _NARROWEST
     x = _item_axis(labels) | {"range": [-0.55, len(labels) - 0.45], "tickangle": -90 * upright}
-    room = {"height": _HEIGHT + longest * upright, "margin": _MARGIN | {"b": _MARGIN["b"] + longest * upright}}
+    margin = _MARGIN | {"b": longest + 12} if upright else _MARGIN
     top = max(shares.max() for shares in (*marks.values(), *(shares for shares, _ in bars.values())))
     y = {"tickformat": ".0%", "range": [0, 1.06 * top], "nticks": 7}
-    return _figure([trace | shared for trace in traces], x, y, barmode="overlay", **room)
+    return _figure([trace | shared for trace in traces], x, y, barmode="overlay", margin=margin)
 
 
 def law(labels: Sequence[str], exact: Floats, frequencies: Floats) -> Figure:
@@ -111,7 +122,13 @@ def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dic
     labels, ranks = [settings.labels[item] for item in race.items], np.arange(len(ends))
     colours, opacity = [_PALETTE[item] for item in race.items], np.where(ranks < settings.k, 1, 0.4).tolist()
     shared = {"y": ranks.tolist(), "hovertext": _text(labels), "cliponaxis": False}
-    lines = {"type": "bar", "orientation": "h", "base": starts.tolist(), "x": (ends - starts).tolist(), "width": 0.08}
+    lines = {
+        "type": "bar",
+        "orientation": "h",
+        "base": starts.tolist(),
+        "x": (ends - starts).tolist(),
+        "width": 0.012 * min(len(ends), 8),
+    }
     dots = {"mode": "markers+text", "x": ends.tolist(), "text": [f"{end:.3g}" for end in ends]}
     dots["textposition"] = ["middle right" if ahead else "middle left" for ahead in ends >= starts]
     traces = [
@@ -125,10 +142,9 @@ def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dic
     names = [f"{rank + 1}. {label}" if rank < settings.k else label for rank, label in enumerate(labels)]
     return _figure(
         [{"hovertemplate": "%{hovertext}: %{x:.4g}<extra></extra>"} | trace | shared for trace in traces],
-        x | {"nticks": 7},
+        x | {"nticks": 6, "tickangle": 0},
         _item_axis(names) | {"range": [len(ends) - 0.5, -0.5], "ticklabelstandoff": 6},
-        height=max(_HEIGHT, 36 + 25 * len(ends)),
-        margin=_MARGIN | {"l": 20 + _LETTER_WIDTH * max(map(len, names))},
+        margin=_MARGIN | {"l": 16 + _width(names)},
         shapes=[band | {"fillcolor": "rgba(79,91,213,0.08)", "line": {"width": 0}}],
     )
 
@@ -161,4 +177,4 @@ def simplex(draws: Floats) -> Figure:
         | {"textfont": {"color": _PALETTE[:3], "size": 13, "weight": 600}},
     ]
     x, y = {"visible": False, "range": [-0.07, 1.07]}, {"visible": False, "range": [-0.11, 0.97], "scaleanchor": "x"}
-    return _figure(traces, x, y, height=340, margin=dict.fromkeys("lrtb", 0))
+    return _figure(traces, x, y, margin=dict.fromkeys("lrtb", 0))

@@ -57,8 +57,8 @@ def _controls() -> html.Aside:
 
 def _chart(name: str, title: str, **legend: str) -> html.Figure:
     keys = [html.Span(text, className=f"key {style}") for style, text in legend.items()]
-    graph = dcc.Graph(id=name, config={"displayModeBar": False, "responsive": True}, style={"height": "auto"})
-    return html.Figure([html.Figcaption([html.H3(title), *keys]), graph])
+    graph = dcc.Graph(id=name, config={"displayModeBar": False}, responsive=True, style={"height": "100%"})
+    return html.Figure([html.Figcaption([html.H3(title), *keys]), html.Div(graph, className="chart")])
 
 
 def _panel(name: str, title: str, lead: str, *content: Any) -> html.Section:
@@ -87,7 +87,8 @@ def page() -> html.Div:
             "race",
             "One race, seen two ways",
             "A clock is exp(\N{MINUS SIGN}key): a waiting time whose rate is the weight. The largest keys are the first"
-            " clocks to ring, and the first k are a sample without replacement.",
+            " clocks to ring, and the first k are a sample without replacement. For a bus, a bike and a car at 10, 60"
+            " and 30 an hour, the clocks are in hours.",
             _pair(
                 _chart("keys", "Keys: largest first", ring="logit", dot="plus noise", band="first k"),
                 _chart("clocks", "Clocks: earliest first", dot="rings at", band="first k"),

@@ -5,7 +5,7 @@ import re
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-MAX_ITEMS, MAX_TRIALS, MAX_SEED, MAX_LABEL, MAX_TEXT = 26, 1_000_000, 2**64 - 1, 24, 2000
+MAX_ITEMS, MAX_TRIALS, MAX_SEED, MAX_LABEL, MAX_TEXT = 26, 1_000_000, 2**64 - 1, 60, 2000
 TEMPERATURES = 0.01, 100.0
 _MAX_LOGIT = 500  # after the temperature, so that every clock fits in float64
 
@@ -85,7 +85,7 @@ def _logits(text: str, are_weights: bool) -> list[float]:
     for position, (word, number) in enumerate(zip(words, numbers, strict=True), 1):
         if not number < math.inf or (are_weights and number < 0):
             rule = "Weights are finite and not negative" if are_weights else "Logits are finite numbers, or -inf"
-            raise BadSetting("values", f"Value {position} is “{word[:MAX_LABEL]}”. {rule}.")
+            raise BadSetting("values", f"Value {position} is “{word[:20]}”. {rule}.")
     logits = [math.log(number) if number else -math.inf for number in numbers] if are_weights else numbers
     if max(logits) == -math.inf:
         raise BadSetting("values", "Every item is masked, so nothing can be drawn.")
