@@ -1,5 +1,6 @@
 """`audit`: check the arguments, count the draws, and weigh the evidence."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -110,7 +111,8 @@ def _checks(picks: Picks, ladder: Ladder, by_position: Positions) -> dict[str, f
     joint = [partial(_dependence, picks, ladder, rank, groups) for rank, groups in _GROUPS.items() if rank < k]
     tasks = [partial(of_band, ranks) for ranks in [*bands[::-1], range(1)]]  # the longest first
     threads = threads_for(30 * picks.places.size + 100 * len(by_position) - 1e6)  # small ones hold the GIL
-    results: list[Any] = run_all(lambda task: task(), [*tasks, *joint], threads)
+    jobs: list[Callable[[], Any]] = [*tasks, *joint]
+    results = run_all(lambda job: job(), jobs, threads)
     tallies, fits = zip(*results[: len(tasks)], strict=True)
     observed, expected, rarest = zip(*tallies, strict=True)
     checks = {

@@ -1,4 +1,4 @@
-"""Plotly figures, as plain dictionaries: its own classes are slow to check them."""
+"""Figures as plain dictionaries, because Plotly's own classes are slow to check."""
 
 from collections.abc import Sequence
 from html import escape

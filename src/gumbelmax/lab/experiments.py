@@ -35,8 +35,8 @@ def _rows(settings: Settings) -> Floats:
     return np.broadcast_to(settings.logits, (settings.trials, len(settings.logits)))
 
 
-def _noise(settings: Settings) -> Floats:
-    return gm.gumbel_noise(_rows(settings).shape, seed=settings.seed)
+def _noise(settings: Settings, step: int = 0) -> Floats:
+    return gm.gumbel_noise(_rows(settings).shape, seed=settings.seed, step=step)
 
 
 def _largest(keys: Floats, settings: Settings) -> Positions:
@@ -49,9 +49,7 @@ def gumbel_top_k(settings: Settings) -> Positions:
 
 def _careless_later_picks(settings: Settings) -> Positions:
     """The right first pick, and then the others with equal chances."""
-    keys = np.where(
-        np.isfinite(settings.logits), gm.gumbel_noise(_rows(settings).shape, seed=settings.seed, step=1), -np.inf
-    )
+    keys = np.where(np.isfinite(settings.logits), _noise(settings, step=1), -np.inf)
     keys[np.arange(settings.trials), gumbel_top_k(settings._replace(k=1))[:, 0]] = 1e3
     return _largest(keys, settings)
 

@@ -1,9 +1,11 @@
 """Serve the page to this machine alone."""
 
 import errno
+import re
 import socket
 from typing import Any
 
+from flask import abort, request
 from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
 from gumbelmax.lab.app import create_app
@@ -18,6 +20,12 @@ _POLICY = "default-src 'self' 'unsafe-inline' data:; frame-ancestors 'none'; for
 class _QuietHandler(WSGIRequestHandler):
     def log_request(self, *arguments: Any, **options: Any) -> None:
         pass
+
+
+def _require_local_host() -> None:
+    """A website could otherwise reach the lab by pointing its own name at loopback."""
+    if not re.fullmatch(r"(127\.0\.0\.1|localhost)(:\d+)?", request.headers.get("Host", ""), re.IGNORECASE):
+        abort(400, "The lab answers only to the names 127.0.0.1 and localhost.")
 
 
 def _confined(response: Any) -> Any:
@@ -38,9 +46,9 @@ def _listen(port: int | None) -> socket.socket:
 def open_server(port: int | None = None) -> BaseWSGIServer:
     """Listen on `port`, or without one on 8050 or any that is free. The caller runs `serve_forever`."""
     with _listen(port) as listener:
-        flask = create_app().server
-        # Checking the Host header stops a website from reaching the lab by pointing its own name at loopback.
-        flask.config.update(DEBUG=False, TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
-        flask.after_request(_confined)
+        site = create_app().server
+        site.config.update(DEBUG=False, MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES)
+        site.before_request(_require_local_host)
+        site.after_request(_confined)
         port = listener.getsockname()[1]
-        return make_server(HOST, port, flask, threaded=True, request_handler=_QuietHandler, fd=listener.fileno())
+        return make_server(HOST, port, site, threaded=True, request_handler=_QuietHandler, fd=listener.fileno())
