@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench gpu
+.PHONY: demo test bench gpu noise installs reference
 
 demo: .venv/demo.installed
 	$(BIN)/python examples/cities.py cities.csv
@@ -20,6 +20,16 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/language.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lab.py
+	cd benchmarks && ../$(BIN)/python -m sweep
+
+noise: .venv/dev.installed
+	$(BIN)/python benchmarks/noise.py
+
+installs: .venv/dev.installed
+	$(BIN)/python tests/installs.py wheel git oldest newest
+
+reference: .venv/dev.installed
+	$(BIN)/python docs/build_reference.py
 
 # Runs in the environment that is active, since the right build of torch depends on the card's driver.
 gpu:

@@ -6,6 +6,7 @@ import pytest
 
 # Triton is built for Linux alone. Its kernels have no examples, and must not be imported before tests/card.py.
 collect_ignore_glob = ["src/gumbelmax/cuda/*", "src/gumbelmax/sampling/on_card.py"]
+collect_ignore = ["docs/reference.md"]  # its examples run in their docstrings
 if sys.platform != "linux":
     collect_ignore_glob += ["tests/test_card.py", "tests/test_compiled.py"]
 

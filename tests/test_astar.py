@@ -6,8 +6,8 @@ from reference import FALSE_ALARM, follows, has_chance, has_mean
 from scipy import special, stats
 
 import gumbelmax as gm
-from gumbelmax.search import astar
-from gumbelmax.search.proposal import Marginal
+from gumbelmax.search.astar import sampling as astar
+from gumbelmax.search.astar.proposal import Marginal
 
 CIRCLE = [stats.uniform(0, 2 * np.pi)]
 

@@ -74,7 +74,7 @@ def test_an_exported_program_samples():
 
 
 def test_the_ops_are_pure_and_declare_their_results():
-    seed = [None, None], [0, 1, 2, 0]
+    seed = [None, None], [2, 0, 0, 1]
     torch.library.opcheck(compiled._sample, (LOGITS, True, None, 1.0, 0, 2, False, None, *seed))
     torch.library.opcheck(compiled._race, (LOGITS, True, None, 1.0, 0, 1, *seed))
     torch.library.opcheck(compiled._sample_tokens, (LOGITS, [None] * 4, 1.0, 5, 0.9, 0.0, *seed))

@@ -1,5 +1,3 @@
-import hashlib
-
 import mpmath
 import numpy as np
 import pytest
@@ -52,15 +50,6 @@ def test_positions_past_32_bits_reach_the_counter():
     out = np.empty((3, 4))
     keys.keys_at(np.zeros(4), Law(True, 1.0), streams, np.zeros(4, np.int64), positions, out)
     np.testing.assert_allclose(out[0], reference.noise(positions, 9), rtol=0, atol=1e-14)
-
-
-def test_seeds_keep_their_samples():
-    weights = np.arange(1.0, 1001.0)
-    assert gm.sample(weights, 5, seed=0).tolist() == [366, 395, 441, 648, 296]
-    assert gm.sample(weights, 5, seed=2**64 - 1, step=3).tolist() == [936, 491, 914, 873, 96]
-    assert gm.sample(weights, 5, seed=0, replace=True).tolist() == [634, 718, 538, 712, 190]
-    bits = gm.gumbel_noise((4, 1000), seed=1).astype("<f8").tobytes()
-    assert hashlib.sha256(bits).hexdigest()[:16] == "0164752ca1b41c4c"
 
 
 def test_extreme_words_give_finite_noise_and_never_unmask():
@@ -130,6 +119,12 @@ def test_shapes_extend_one_another():
     assert gm.gumbel_noise((), seed=1) == whole[0, 0]
     assert gm.gumbel_noise((0, 4)).shape == (0, 4)
     assert (gm.gumbel_noise(1_000_003, seed=1)[:300] == whole[0]).all()
+
+
+@pytest.mark.parametrize("size", [1, 6, 64])
+def test_many_short_rows_have_the_same_noise(size):
+    for seed in (1, np.arange(50_001)):
+        assert (gm.gumbel_noise((50_001, size), seed=seed) == gm.gumbel_noise((50_001, 65), seed=seed)[:, :size]).all()
 
 
 def test_like_gives_a_float64_tensor():

@@ -130,3 +130,29 @@ def test_threads_do_not_change_the_sample(monkeypatch, threads, shape, k):
     monkeypatch.setenv("GUMBELMAX_NUM_THREADS", threads)
     for replace in (False, True):
         np.testing.assert_array_equal(gm.sample(weights, k, seed=1, replace=replace), expected[replace])
+
+
+@given(
+    kind=st.sampled_from(list(SHAPES)),
+    shape=st.sampled_from([(1,), (7,), (130,), (3000,), (2, 65), (2, 2, 20)]),
+    k=st.sampled_from([1, 2, 7, 30]),
+    is_logits=st.booleans(),
+    form=st.sampled_from([np.asarray, np.asfortranarray, np.ndarray.tolist, lambda values: values.astype(">f8")]),
+    seed=st.integers(0, 2**64 - 1),
+)
+def test_small_calls_take_a_short_route_to_the_same_sample(paths_taken, kind, shape, k, is_logits, form, seed):
+    values, k = make(kind, shape, np.float64, is_logits, seed), min(k, shape[-1])
+    expected = reference.first_k(values, is_logits, k, seed=seed, step=3)
+    if (expected >= 0).all():
+        law = {"logits" if is_logits else "weights": form(values)}
+        np.testing.assert_array_equal(gm.sample(**law, k=k, seed=seed, step=3), expected)
+    assert not paths_taken
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float64])
+@pytest.mark.parametrize("shape", [(3, 5000), (5000, 3), (16, 300), (131, 77), (40_001, 17)])
+def test_columns_are_turned_into_the_same_rows(dtype, shape):
+    weights = make("normal", shape, dtype, False)
+    batch = Distribution(weights, None, axis=0)
+    np.testing.assert_array_equal(batch.tile(1, batch.rows, 0, batch.size).view(dtype), weights.T[1:])
+    np.testing.assert_array_equal(gm.sample(weights, 2, axis=0, seed=1).T, gm.sample(weights.T.copy(), 2, seed=1))

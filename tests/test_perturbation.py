@@ -11,7 +11,8 @@ from reference import FALSE_ALARM, follows, philox, run_python
 from scipy import sparse, special, stats
 
 import gumbelmax as gm
-from gumbelmax.search import flows, perturbation
+from gumbelmax.search.perturbation import flows
+from gumbelmax.search.perturbation import states as perturbation
 
 RING = [(0, 1), (1, 2), (2, 3), (3, 4), (4, 0), (0, 2)]
 

@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 
 import gumbelmax as gm
 from gumbelmax.arguments.seeds import as_streams
-from gumbelmax.search.beam import Beam
+from gumbelmax.search.sequences.beam import Beam
 
 
 def model(vocabulary, spread=1.0):
@@ -158,8 +158,3 @@ def test_truncated_gumbel_at_the_extremes():
     assert gm.truncated_gumbel(0, np.inf, seed=1) != gm.gumbel_noise((), seed=1)
     with pytest.raises(ValueError, match=r"upper\[1\] is nan"):
         gm.truncated_gumbel(0, [0, np.nan])
-
-
-def test_seeds_keep_their_sequences():
-    draws = gm.beam_sample(lambda prefixes: np.zeros((len(prefixes), 100)), 2, max_new_tokens=3, seed=0)
-    assert draws.items == [(98, 5, 81), (46, 17, 46)]

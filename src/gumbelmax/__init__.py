@@ -18,17 +18,17 @@ _MODULES = {
     "sample_rows": "tables.rows",
     "sample_tokens": "sampling.tokens",
     "truncated_gumbel": "sampling.noise",
-    "beam_sample": "search.sequences",
-    "iter_distinct": "search.sequences",
+    "beam_sample": "search.sequences.distinct",
+    "iter_distinct": "search.sequences.distinct",
     "posterior_noise": "search.posterior",
-    "astar_sample": "search.astar",
-    "AStarSamples": "search.astar",
+    "astar_sample": "search.astar.sampling",
+    "AStarSamples": "search.astar.sampling",
     "log_partition": "search.partition",
     "LogPartition": "search.partition",
-    "perturb_and_map": "search.perturbation",
-    "PerturbedStates": "search.perturbation",
-    "ChainSolver": "search.chains",
-    "CutSolver": "search.cuts",
+    "perturb_and_map": "search.perturbation.states",
+    "PerturbedStates": "search.perturbation.states",
+    "ChainSolver": "search.perturbation.chains",
+    "CutSolver": "search.perturbation.cuts",
     "simulate_jumps": "search.jumps",
     "JumpPath": "search.jumps",
     "inclusion_probabilities": "probabilities.ranks",
@@ -66,19 +66,19 @@ if TYPE_CHECKING:
     from gumbelmax.sampling.noise import truncated_gumbel as truncated_gumbel
     from gumbelmax.sampling.race import race as race
     from gumbelmax.sampling.tokens import sample_tokens as sample_tokens
-    from gumbelmax.search.astar import AStarSamples as AStarSamples
-    from gumbelmax.search.astar import astar_sample as astar_sample
-    from gumbelmax.search.chains import ChainSolver as ChainSolver
-    from gumbelmax.search.cuts import CutSolver as CutSolver
+    from gumbelmax.search.astar.sampling import AStarSamples as AStarSamples
+    from gumbelmax.search.astar.sampling import astar_sample as astar_sample
     from gumbelmax.search.jumps import JumpPath as JumpPath
     from gumbelmax.search.jumps import simulate_jumps as simulate_jumps
     from gumbelmax.search.partition import LogPartition as LogPartition
     from gumbelmax.search.partition import log_partition as log_partition
-    from gumbelmax.search.perturbation import PerturbedStates as PerturbedStates
-    from gumbelmax.search.perturbation import perturb_and_map as perturb_and_map
+    from gumbelmax.search.perturbation.chains import ChainSolver as ChainSolver
+    from gumbelmax.search.perturbation.cuts import CutSolver as CutSolver
+    from gumbelmax.search.perturbation.states import PerturbedStates as PerturbedStates
+    from gumbelmax.search.perturbation.states import perturb_and_map as perturb_and_map
     from gumbelmax.search.posterior import posterior_noise as posterior_noise
-    from gumbelmax.search.sequences import beam_sample as beam_sample
-    from gumbelmax.search.sequences import iter_distinct as iter_distinct
+    from gumbelmax.search.sequences.distinct import beam_sample as beam_sample
+    from gumbelmax.search.sequences.distinct import iter_distinct as iter_distinct
     from gumbelmax.tables.rows import sample_rows as sample_rows
 else:
     __all__ = list(_MODULES)

@@ -10,7 +10,7 @@ from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import Decoder, as_inputs, asked, run_with, setting, take_greedy
 from gumbelmax.sampling.ordering import Positions, ranks_in_groups
-from gumbelmax.search.beam import Beam, Sequences
+from gumbelmax.search.sequences.beam import Beam, Sequences
 
 
 def sample_distinct(

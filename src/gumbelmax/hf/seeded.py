@@ -17,7 +17,7 @@ from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import as_inputs, asked, decode_greedily, run_with, take_greedy
 from gumbelmax.kernels.philox import Streams, Tag
 from gumbelmax.sampling.tokens import draw_tokens, token_batch
-from gumbelmax.search.tree import roots
+from gumbelmax.search.sequences.tree import roots
 
 # The warpers that `sample_tokens` can stand in for, last first, with the attribute that holds each one's setting.
 _WARPERS = {

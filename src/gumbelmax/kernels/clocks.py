@@ -21,6 +21,7 @@ from gumbelmax.kernels.toolkit.lanes import (
     Pointer,
     broadcast,
     lane_numbers,
+    minimum,
     scratch,
     shuffle,
     where,
@@ -156,6 +157,31 @@ def draw_group(stream: Stream, start: int, count: int, out: Address) -> None:
         draw_words(stream, block, block + 1, after(words, at))
     for at in range(0, count, 2 * WIDTH):
         _store_noise(bells, words, at, out)
+
+
+@traced
+def _rows_from(first: Lanes, rows: Lanes) -> Lanes:
+    return minimum(first + lane_numbers(), rows - 1)
+
+
+@traced
+def _store_four(stream: Stream, bell: Bell, item: Lanes, columns: Pointer) -> None:
+    for offset, word in enumerate(random_words(stream, Tag.ITEM, item >> 2)):
+        (columns + (item + offset) * WIDTH).store(noise_from(bell, item + offset, word))
+
+
+@kernel
+def fill_short_rows(out: FloatRows, streams: Streams) -> None:
+    """`fill_noise` for rows of at most BLOCK items, one in each lane."""
+    (rows, size), columns = out.shape, group_scratch()
+    for first in range(0, rows, WIDTH):
+        stream = stream_of(streams, _rows_from(first, rows))
+        bell = bell_of(stream, 0)
+        for item in range(0, size, 4):
+            _store_four(stream, bell, item, columns)
+        for lane in range(min(WIDTH, rows - first)):
+            for item in range(size):
+                address(out, first + lane)[item] = columns[item * WIDTH + lane]
 
 
 @kernel

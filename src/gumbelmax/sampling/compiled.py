@@ -14,7 +14,7 @@ from torch import Tensor
 import gumbelmax as gm
 from gumbelmax.arguments.containers import IN_COMPILED_CODE
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
-from gumbelmax.arguments.seeds import SEED_BITS, Seed, Step, as_word, drawn_seed, require_step, torch_seed
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
 from gumbelmax.draws import Draws
 from gumbelmax.kernels.tokens import SETTINGS
 from gumbelmax.sampling.alias import draws_from
@@ -25,15 +25,13 @@ _WORD = 2**32  # an op's integers are signed, so a seed travels in halves
 def _split(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | None], list[int]]:
     """A seed and a step as an op takes them: each a tensor, or else integers."""
     seed = torch_seed(seed, device) if seed is None else drawn_seed(seed)
-    # Inductor cannot make a constant of uint64s, so a list of seeds travels as their bits.
-    seeds, whole_seed = _as_argument(seed, "seed", 0, _signed_seed)
     steps, whole_step = _as_argument(step, "step", 0, as_integer)
-    return [seeds, steps], [whole_seed // _WORD, whole_seed % _WORD, whole_step, int(isinstance(seed, list | tuple))]
-
-
-def _signed_seed(value: Any, name: str) -> int:
-    seed = as_word(value, name, SEED_BITS)
-    return seed if seed < 2**63 else seed - 2**64
+    # A flat list does not become a tensor, since Inductor has no constants of 2**63 and up.
+    is_flat = isinstance(seed, list | tuple) and not any(isinstance(each, list | tuple) for each in seed)
+    seeds, whole_seed = (None, 0) if is_flat else _as_argument(seed, "seed", 0, as_integer)
+    wholes = [as_integer(each, "seed") for each in (seed if is_flat else [whole_seed])]
+    halves = [half for each in wholes for half in (each // _WORD, each % _WORD)]
+    return [seeds, steps], [whole_step, int(is_flat), *halves]
 
 
 def _as_argument(value: Any, name: str, spare: Any, convert: Any = None) -> tuple[Tensor | None, Any]:
@@ -52,10 +50,13 @@ def _as_argument(value: Any, name: str, spare: Any, convert: Any = None) -> tupl
 
 
 def _call(function: Callable[..., Any], tensors: Sequence[Tensor | None], words: Sequence[int], **more: Any) -> Any:
-    seed: Any = _either(tensors[0], words[0] * _WORD + words[1])
+    step, is_flat, *halves = words
+    seeds = [high * _WORD + low for high, low in zip(halves[::2], halves[1::2], strict=True)]
     token = IN_COMPILED_CODE.set(True)
     try:
-        return function(seed=seed.view(torch.uint64) if words[3] else seed, step=_either(tensors[1], words[2]), **more)
+        return function(
+            seed=seeds if is_flat else _either(tensors[0], seeds[0]), step=_either(tensors[1], step), **more
+        )
     finally:
         IN_COMPILED_CODE.reset(token)
 

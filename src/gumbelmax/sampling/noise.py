@@ -10,11 +10,13 @@ from gumbelmax.arguments.containers import device_of, is_card, is_traced, to_cal
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
-from gumbelmax.kernels.clocks import fill_noise
+from gumbelmax.kernels.clocks import BLOCK, fill_noise, fill_short_rows
 from gumbelmax.kernels.truncation import fill_truncated
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
+
+_MANY_ROWS = 32
 
 
 def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step = 0, like: Any = None) -> Any:
@@ -44,11 +46,17 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
         return card_path().noise(shape[:-1], rows, size, streams, card).reshape(shape)
     noise = np.empty((rows, size))
 
-    def work(tile: Tile) -> None:
-        out = noise[tile.start : tile.stop, tile.first : tile.last]
-        fill_noise(out, streams_from(streams, tile.start, tile.stop), tile.first)
+    across = size <= BLOCK and rows >= _MANY_ROWS
 
-    if (threads := threads_for(rows * (100 + 2 * size))) > 1 and size:
+    def work(tile: Tile) -> None:
+        out, own = noise[tile.start : tile.stop, tile.first : tile.last], streams_from(streams, tile.start, tile.stop)
+        if across:
+            fill_short_rows(out, own)
+        else:
+            fill_noise(out, own, tile.first)
+
+    threads = threads_for(rows * ((5 if across else 100) + 2 * size))
+    if size and (across or threads > 1):
         run_all(work, cut(rows, size, threads), threads)
     else:
         fill_noise(noise, streams, 0)

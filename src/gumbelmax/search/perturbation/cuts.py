@@ -13,7 +13,7 @@ from gumbelmax.arguments.reals import as_reals
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.graphs import OPEN, Graph, fill_graph, gather_open, score_states, settle
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.solver import Solver
+from gumbelmax.search.perturbation.solver import Solver
 
 MAX_PARTS = 2**27  # variables and edges; each round of a flow must gain some bits
 MAX_COUPLING = 1e290  # sums of them stay finite
@@ -44,7 +44,7 @@ class CutSolver(Solver):
 
     def __init__(self, shape: int | tuple[int, ...], edges: ArrayLike, couplings: ArrayLike) -> None:
         with LOADING:
-            from gumbelmax.search.flows import proven_labels  # needs the extra
+            from gumbelmax.search.perturbation.flows import proven_labels  # needs the extra
 
         self._proven_labels, self._shape = proven_labels, _as_variables(shape)
         size, pairs = math.prod(self._shape), as_array(edges, "edges", "iu")

@@ -17,7 +17,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.noise import fill_perturbed
 from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.solver import BATCH, HUGE, Solver, as_unaries
+from gumbelmax.search.perturbation.solver import BATCH, HUGE, Solver, as_unaries
 from gumbelmax.threads import run_all, threads_for
 
 

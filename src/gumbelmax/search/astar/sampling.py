@@ -13,7 +13,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.search import boxes
 from gumbelmax.kernels.search.boxes import AXIS, BOUND, DEEP_TAIL, KEY, PLAN, SIDES, Taken, Wave
-from gumbelmax.search.proposal import Marginal, as_marginals
+from gumbelmax.search.astar.proposal import Marginal, as_marginals
 
 _WAVE = 4096  # boxes a round; a callback that broadcasts over 1,000 observations then makes arrays of 33 MB
 _HEAP_FLOATS = 2**21  # a wave that outgrows either limit goes on in two halves, one after the other

@@ -12,8 +12,8 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_shape, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.beam import Beam, Sequences
-from gumbelmax.search.tree import Nodes, best_children, next_tokens, roots
+from gumbelmax.search.sequences.beam import Beam, Sequences
+from gumbelmax.search.sequences.tree import Nodes, best_children, next_tokens, roots
 
 NextLogits: TypeAlias = Callable[[Positions], Any]
 

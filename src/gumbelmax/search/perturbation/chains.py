@@ -8,7 +8,7 @@ from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.viterbi import best_chains
 from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.sampling.ordering import Positions
-from gumbelmax.search.solver import HUGE, Solver
+from gumbelmax.search.perturbation.solver import HUGE, Solver
 
 
 class ChainSolver(Solver):

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from gumbelmax.draws import Draws, log_inclusion
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.sampling.ordering import Positions, ranks_in_groups
-from gumbelmax.search.tree import Children, best_children, next_tokens, roots
+from gumbelmax.search.sequences.tree import Children, best_children, next_tokens, roots
 
 _FIRST_CHILDREN = 4  # asked of each beam at first; past the early steps, few have more than one that matters
 

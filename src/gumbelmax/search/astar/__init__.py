@@ -1,0 +1,1 @@
+"""The race over a continuous space."""

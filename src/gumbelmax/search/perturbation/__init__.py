@@ -1,0 +1,1 @@
+"""Perturb-and-MAP, and its ready solvers."""

@@ -1,0 +1,1 @@
+"""The race over a tree of sequences."""
