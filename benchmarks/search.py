@@ -147,30 +147,29 @@ def graphs() -> Iterator[Row]:
         yield perturbed(work, unaries, partial(gm.CutSolver.grid, truth.shape, coupling), size, "PyMaxflow", by_hand)
 
 
+def posterior_by_hand(logits: np.ndarray, winners: np.ndarray) -> np.ndarray:
+    clocks, won = RNG.standard_exponential(logits.shape), (np.arange(len(logits)), winners)
+    first, clocks[won] = clocks[won], 0
+    return -np.log(clocks + first[:, None] * special.softmax(logits, 1))
+
+
+def jumps_by_hand(rates: Any, jump: Any, until: int) -> tuple[np.ndarray, np.ndarray]:
+    times, states = [0.0], [0]
+    while times[-1] < until:
+        sums = rates(states[-1]).cumsum()
+        times.append(times[-1] + RNG.standard_exponential() / sums[-1])
+        states.append(jump(states[-1], int(sums.searchsorted(RNG.random() * sums[-1]))))
+    return np.array(times), np.array(states)
+
+
 def others() -> Iterator[Row]:
     for rows, items in ((200_000, 4), (64, 50_000)):
-        logits, winners = RNG.normal(size=(rows, items)), RNG.integers(items, size=rows)
-
-        def by_hand(logits: np.ndarray = logits, winners: np.ndarray = winners) -> np.ndarray:
-            clocks, won = RNG.standard_exponential(logits.shape), (np.arange(len(logits)), winners)
-            first, clocks[won] = clocks[won], 0
-            return -np.log(clocks + first[:, None] * special.softmax(logits, 1))
-
-        ours = lambda logits=logits, winners=winners: gm.posterior_noise(logits, winners)  # noqa: E731
-        yield timed(f"`posterior_noise`, {rows:,} x {items:,}", ours, {"NumPy": by_hand})
+        given = RNG.normal(size=(rows, items)), RNG.integers(items, size=rows)
+        ours, rivals = partial(gm.posterior_noise, *given), {"NumPy": partial(posterior_by_hand, *given)}
+        yield timed(f"`posterior_noise`, {rows:,} x {items:,}", ours, rivals)
     for events, jumps in ((2, 10_000), (1000, 2000)):
-        table = RNG.dirichlet(np.ones(events), 2)
-        rates, jump = table.__getitem__, lambda state, event: event % 2
-
-        def direct(rates: Any = rates, jump: Any = jump, until: int = jumps) -> tuple[np.ndarray, np.ndarray]:
-            times, states = [0.0], [0]
-            while times[-1] < until:
-                sums = rates(states[-1]).cumsum()
-                times.append(times[-1] + RNG.standard_exponential() / sums[-1])
-                states.append(jump(states[-1], int(sums.searchsorted(RNG.random() * sums[-1]))))
-            return np.array(times), np.array(states)
-
-        ours = lambda rates=rates, jump=jump, until=jumps: gm.simulate_jumps(rates, jump, 0, until)  # noqa: E731
+        chain = RNG.dirichlet(np.ones(events), 2).__getitem__, lambda state, event: event % 2
+        ours, direct = partial(gm.simulate_jumps, *chain, 0, jumps), partial(jumps_by_hand, *chain, jumps)
         yield timed(f"`simulate_jumps`, {events:,} events, each jump", ours, {"NumPy direct method": direct}, jumps)
 
 
