@@ -7,17 +7,28 @@ from operator import or_
 from typing import Any
 
 from gumbelmax.arguments.containers import is_tensor
-from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.threads import run_all, threads_for
 
 _TASK_ITEMS = 2**16  # their float64 copy stays in the cache
 
 
-def checked_batch(weights: Any, logits: Any, temperature: Any, *others: Any) -> Distribution:
-    for given in (weights, logits, temperature, *others):
-        if is_tensor(given) and given.requires_grad and sys.modules["torch"].is_grad_enabled():
-            raise ValueError("a tensor needs a gradient, which this function does not give; pass tensor.detach()")
-    return Distribution(weights, logits, temperature)
+def is_recorded(*arguments: Any) -> bool:
+    """Whether torch follows what happens to an argument: for a gradient, a forward derivative or compilation."""
+    for given in arguments:
+        if is_tensor(given):
+            torch = sys.modules["torch"]
+            if torch.compiler.is_compiling() or (given.requires_grad and torch.is_grad_enabled()):
+                return True
+            if torch.autograd.forward_ad.unpack_dual(given).tangent is not None:
+                return True
+    return False
+
+
+def recorded(function: Callable[..., Any], pullback: Callable[..., Any], **arguments: Any) -> Any:
+    """Return `function(**arguments)` as a step in torch's graph. `pullback` is one of those in `gradients`."""
+    from gumbelmax.probabilities import autograd  # torch is optional
+
+    return autograd.call(function, pullback, arguments)
 
 
 def for_rows(work: Callable[[int, int], int], rows: int, size: int, nanoseconds: float) -> int:

@@ -10,7 +10,8 @@ from gumbelmax.arguments.containers import to_caller
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import as_draws
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
-from gumbelmax.probabilities.batches import checked_batch, for_rows
+from gumbelmax.probabilities import gradients
+from gumbelmax.probabilities.batches import for_rows, is_recorded, recorded
 from gumbelmax.probabilities.rows import Floats, padded_logits, step_log_probs, subset_log_probs
 from gumbelmax.sampling.ordering import Positions, stable_order
 
@@ -21,14 +22,17 @@ def ranking_log_prob(
     """Return the log-probability that the first draws are `ranking`, in that order.
 
     `ranking` holds distinct items along its last axis, best first. It may be partial, and padded at the end with -1.
-    Its other axes broadcast against the distribution's. A ranking with a masked item gives -inf.
+    Its other axes broadcast against the distribution's. A ranking with a masked item gives -inf, and no gradient.
 
     Examples
     --------
     >>> ranking_log_prob(logits=[40, 0, 0], ranking=[0, 1, 2]).round(3)
     np.float64(-0.693)
     """
-    batch = checked_batch(weights, logits, temperature)
+    if is_recorded(weights, logits, temperature):
+        given = {"weights": weights, "logits": logits, "temperature": temperature}
+        return recorded(ranking_log_prob, gradients.of_ranking, **given, ranking=ranking)
+    batch = Distribution(weights, logits, temperature)
     return _log_probs(
         batch, as_draws(ranking, "ranking", batch.size), "ranking", lambda *a: step_log_probs(*a).sum(1), 30
     )
@@ -46,7 +50,10 @@ def subset_log_prob(
     >>> np.exp(subset_log_prob([8, 1, 1], subset=[[0, 1], [1, 2]])).round(3)
     array([0.489, 0.022])
     """
-    batch = checked_batch(weights, logits, temperature)
+    if is_recorded(weights, logits, temperature):
+        given = {"weights": weights, "logits": logits, "temperature": temperature}
+        return recorded(subset_log_prob, gradients.of_subset, **given, subset=subset)
+    batch = Distribution(weights, logits, temperature)
     return _log_probs(batch, as_draws(subset, "subset", batch.size), "subset", subset_log_probs, 400)
 
 

@@ -12,7 +12,8 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import as_items, as_rank_weights
 from gumbelmax.arguments.options import as_count
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
-from gumbelmax.probabilities.batches import checked_batch, for_rows
+from gumbelmax.probabilities import gradients
+from gumbelmax.probabilities.batches import for_rows, is_recorded, recorded
 from gumbelmax.probabilities.rows import MAX_RANKS, Floats, add_placements, padded_logits
 from gumbelmax.sampling.ordering import Positions
 
@@ -41,7 +42,10 @@ def inclusion_probabilities(
     >>> inclusion_probabilities([8, 1, 1], 2).round(3)
     array([0.978, 0.511, 0.511])
     """
-    batch, k = checked_batch(weights, logits, temperature), as_count(k, "k")
+    if is_recorded(weights, logits, temperature):
+        given = {"weights": weights, "logits": logits, "temperature": temperature, "allow_short": allow_short}
+        return recorded(inclusion_probabilities, gradients.of_inclusion, **given, k=k)
+    batch, k = Distribution(weights, logits, temperature), as_count(k, "k")
     ranks = _ranks(batch, k, allow_short)
     if ranks <= _LARGE_K or not batch.law.temperature:
         chances = _placements(batch, k, ranks, None, np.ones(ranks), allow_short)
@@ -73,7 +77,10 @@ def placement_probabilities(
     array([[0.8  , 0.178],
            [0.1  , 0.411]])
     """
-    batch, k = checked_batch(weights, logits, temperature), as_count(k, "k")
+    if is_recorded(weights, logits, temperature):
+        given = {"weights": weights, "logits": logits, "temperature": temperature, "allow_short": allow_short}
+        return recorded(placement_probabilities, gradients.of_placement, **given, k=k, items=items)
+    batch, k = Distribution(weights, logits, temperature), as_count(k, "k")
     chosen = None if items is None else as_items(items, "items", batch.size)
     if chosen is not None and chosen.shape[:-1] not in ((), batch.batch_shape):
         raise ValueError(f"items has shape {chosen.shape}; give one list, or one for each row of {batch.batch_shape}")
@@ -101,14 +108,18 @@ def exposure(
 ) -> Any:
     """Return each item's expected rank weight, in the input's shape; ranks past `rank_weights` count 0.
 
-    It equals `placement_probabilities(...) @ rank_weights`, without forming that matrix.
+    It equals `placement_probabilities(...) @ rank_weights`, without forming that matrix. Tensors get exact gradients,
+    so `(exposure(...) * relevance).sum()` trains a ranking policy with no sampling noise.
 
     Examples
     --------
     >>> exposure([8, 1, 1], rank_weights=[1, 0.5]).round(3)
     array([0.889, 0.306, 0.306])
     """
-    batch, by_rank = checked_batch(weights, logits, temperature, rank_weights), as_rank_weights(rank_weights)
+    if is_recorded(weights, logits, temperature, rank_weights):
+        given = {"weights": weights, "logits": logits, "temperature": temperature, "allow_short": allow_short}
+        return recorded(exposure, gradients.of_exposure, **given, rank_weights=rank_weights)
+    batch, by_rank = Distribution(weights, logits, temperature), as_rank_weights(rank_weights)
     ranks = _ranks(batch, len(by_rank), allow_short)
     return batch.per_draw(_placements(batch, len(by_rank), ranks, None, by_rank[:ranks], allow_short))
 

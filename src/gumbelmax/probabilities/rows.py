@@ -20,7 +20,7 @@ Floats = NDArray[np.float64]
 
 MAX_RANKS = 5000
 _TOLERANCE = 1e-11  # for each of a rule's three errors: its step, and its two ends
-_NO_WEIGHTS = np.empty(0)
+_NO_WEIGHTS, _NO_MARKS = np.empty(0), np.empty((0, 0))
 
 
 @lru_cache(maxsize=256)
@@ -31,8 +31,8 @@ def rule_for(shape: int) -> placement.Rule:
 
 
 @lru_cache(maxsize=256)
-def _offsets(padded_size: int, k: int) -> Positions:
-    return np.cumsum([0, *placement.space_sizes(padded_size, k)])
+def _offsets(padded_size: int, k: int, marked: bool) -> Positions:
+    return np.cumsum([0, *placement.space_sizes(padded_size, k, marked)])
 
 
 def padded_logits(batch: Distribution, start: int, stop: int) -> Floats | None:
@@ -61,10 +61,18 @@ def add_placements(
         chances = np.append(rank_weights, 0)[ranks] if len(rank_weights) else ranks[..., None] == np.arange(k)
         out[:] = chances.reshape(out.shape)
         return TOO_FEW if (order[:, -1] < 0).any() else 0
-    offsets = _offsets(logits.shape[1], k)
+    return integrate(logits, temperature, k, items, rank_weights, _NO_MARKS, out)
+
+
+def integrate(
+    logits: Floats, temperature: float, k: int, items: Positions, rank_weights: Floats, marks: Floats, out: Floats
+) -> int:
+    """Run `placement.placements`, at a positive temperature."""
+    marked = len(marks) > 0
+    offsets, rule = _offsets(logits.shape[1], k, marked), rule_for(k + marked)
     workspace = np.empty(offsets[-1])
     return placement.placements(
-        logits, temperature, k, items, rank_weights, rule_for(k), odds_series(), workspace, offsets, out
+        logits, temperature, k, items, rank_weights, marks, rule, odds_series(), workspace, offsets, out
     )
 
 

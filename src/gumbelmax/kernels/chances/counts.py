@@ -2,6 +2,8 @@
 
 A count is a polynomial: vector `r` holds the chance that exactly `r` have rung. Only `length` vectors are kept, since
 higher counts are either past the ranks of interest or below 1e-305.
+
+A marked count is the sum over items of `mark * density * the count of the others`. Gradients come from it.
 """
 
 import math
@@ -17,7 +19,9 @@ from gumbelmax.kernels.toolkit.tracing import above, added, each_lane, load, mul
 
 # Light items, of at most 1 / (LIGHT * k) of the weight outside the k - 1 heaviest, act through this many power sums.
 LIGHT, DEGREE = 4.0, 16
-CLOCK = 3 * WIDTH  # the floats of a heavy item's clock: the chances that it has rung and has not, and its density
+# The floats of a heavy item's clock: the chances that it has rung and has not, its density times the rule's widths,
+# and its density times its mark.
+CLOCK = 4 * WIDTH
 _NEGLIGIBLE, _HUGE = 1e-305, 2.0**100
 
 
@@ -32,10 +36,10 @@ def odds_series() -> Any:
 
 
 @traced
-def set_clock(clock: Pointer, log_weight: Lanes, log_times: Lanes, widths: Lanes) -> None:
+def set_clock(clock: Pointer, log_weight: Lanes, log_times: Lanes, widths: Lanes, mark: Lanes) -> None:
     expected = exp(minimum(log_weight + log_times, 7.0))
     silent, rung = exp_and_complement(-expected)
-    for field, value in enumerate((rung, silent, widths * expected * silent)):
+    for field, value in enumerate((rung, silent, widths * expected * silent, mark * expected * silent)):
         (clock + field * WIDTH).store(value)
 
 
@@ -51,6 +55,21 @@ def with_clock(count: Address, length: int, limit: int, clock: Address, out: Add
         return length
     store(out, length * WIDTH, carried)
     return length + 1
+
+
+@helper
+def with_marked_clock(count: Address, length: int, limit: int, clock: Address, out: Address, apart: int) -> int:
+    """`with_clock`, and the same for the marked count that lies `apart` floats after the plain one, if any does."""
+    if apart:
+        rung, silent, marked, carried = load(clock, 0), load(clock, WIDTH), load(clock, 3 * WIDTH), each_lane(0.0)
+        for at in range(0, length * WIDTH, WIDTH):
+            chance = load(count, apart + at)
+            own = multiplied(load(count, at), marked)
+            store(out, apart + at, added(added(multiplied(chance, silent), own), carried))
+            carried = multiplied(chance, rung)
+        if length < limit:
+            store(out, apart + length * WIDTH, carried)
+    return with_clock(count, length, limit, clock, out)
 
 
 @traced
@@ -106,3 +125,26 @@ def count_of_light(sums: Address, series: Address, times: Vector, limit: int, ra
         store(out, r * WIDTH, multiplied(load(raw, r * WIDTH), scale))
         length += 1
     return length
+
+
+@helper
+def mark_light(count: Address, length: int, sums: Address, series: Address, times: Vector, out: Address) -> None:
+    """The marked count among light items, from their count and the sums of `mark * weight ** (d + 1)`.
+
+    Dividing an item out of the count multiplies it by a geometric series in the item's odds.
+    """
+    powers, factors = _power_scratch()
+    power = each_lane(1.0)
+    for d in range(DEGREE + 1):
+        power = multiplied(power, times)
+        store(powers, d * WIDTH, multiplied(power, sums[d]))
+    for m in range(min(length, DEGREE + 1)):
+        total = each_lane(0.0)
+        for d in range(m, DEGREE + 1):
+            total = added(total, multiplied(load(powers, d * WIDTH), series[m * (DEGREE + 1) + d]))
+        store(factors, m * WIDTH, total)
+    for r in range(length):
+        total = each_lane(0.0)
+        for m in range(min(r, DEGREE) + 1):
+            total = added(total, multiplied(load(factors, m * WIDTH), load(count, (r - m) * WIDTH)))
+        store(out, r * WIDTH, total)

@@ -5,6 +5,9 @@
 Let R be the weight outside the k - 1 heaviest, scaled to 1. Each integrand is a positive mixture of Gamma densities of
 shape at most k and rate between R and the total weight, so one trapezoid rule bounds the relative error of every entry.
 Heavy items are left out of the count one at a time, by halving, with no subtraction. Light items share a power series.
+
+With a marked count in place of the plain one, the same sweep integrates over pairs of items that ring together, which
+gives gradients. Those densities have shape at most k + 1.
 """
 
 import math
@@ -12,7 +15,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gumbelmax.kernels.chances.counts import CLOCK, DEGREE, LIGHT, count_of_light, set_clock, times_at, with_clock
+from gumbelmax.kernels.chances.counts import (
+    CLOCK,
+    DEGREE,
+    LIGHT,
+    count_of_light,
+    mark_light,
+    set_clock,
+    times_at,
+    with_marked_clock,
+)
 from gumbelmax.kernels.toolkit.compiling import (
     Address,
     FloatRows,
@@ -65,16 +77,17 @@ class Space(NamedTuple):
     open_slots: Any  # of the wanted heavy items whose clocks are in doubt at the present times
     clocks: Any
     moments: Any
+    marked_sums: Any
     counts: Any
 
 
-def space_sizes(padded_size: int, k: int) -> list[int]:
+def space_sizes(padded_size: int, k: int, marked: bool) -> list[int]:
     heavy = min(padded_size, int((LIGHT + 1) * k) + 1)
     return (
         [padded_size] * 2
         + [k] * 3
         + [heavy] * 3
-        + [CLOCK * (heavy + 1), _TERMS * k, (heavy.bit_length() + 2) * k * WIDTH]
+        + [CLOCK * (heavy + 1), _TERMS * k, _TERMS, (heavy.bit_length() + 2) * k * WIDTH * (1 + marked)]
     )
 
 
@@ -119,7 +132,7 @@ def _keep_light(
 
 @traced
 def _store_sums(sums: tuple[Lanes, ...], out: Pointer) -> None:
-    for power, total in enumerate(sums, 1):
+    for power, total in enumerate(sums):
         (out + power).store(summed(total))
 
 
@@ -169,8 +182,29 @@ def _split(logits: Address, size: int, k: int, coldness: float, space: Space, su
             space.heavy[count] = item
             space.heavy_levels[count] = space.levels[low] + min(0.0, (logits[item] - base) * coldness)
             count += 1
-    _store_sums(powers, sums)
+    _store_sums(powers, after(sums, 1))
     return count
+
+
+@traced
+def _no_marked_powers() -> tuple[Lanes, ...]:
+    return _no_powers()[:1] * _TERMS
+
+
+@traced
+def _with_marked_powers(weights: Lanes, marks: Lanes, sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
+    terms, base = [where(weights > 0, weights * marks, 0.0)], where(weights > 1e-15, weights, 0.0)
+    for _ in range(DEGREE):
+        terms.append(terms[-1] * base)
+    return tuple(total + term.reduce(Lanes.__add__, WIDTH // 2) for total, term in zip(sums, terms, strict=True))
+
+
+@helper
+def _sum_marks(marks: Address, size: int, space: Space) -> None:
+    sums = _no_marked_powers()
+    for at in range(0, size, WIDTH):
+        sums = _with_marked_powers(load(space.weights, at), load(marks, at), sums)
+    _store_sums(sums, space.marked_sums)
 
 
 class Job(NamedTuple):
@@ -182,6 +216,8 @@ class Job(NamedTuple):
     series: Any
     rank_weights: Any
     width: Any  # numbers for each item in `out`; 0 with rank weights
+    marks: Any
+    apart: Any  # how far after each count its marked count lies; 0 without marks
     out: Any
 
 
@@ -191,21 +227,23 @@ def _integrate(job: Job, space: Space, log_times: Address, widths: Vector, lengt
     certain = 0
     for at in range(job.heavy):
         certain += space.heavy_levels[at] + log_times[0] > 6.6  # its chance of silence has underflowed
-    limit, stride = job.k - certain, job.k * WIDTH
+    limit, stride, apart = job.k - certain, job.k * WIDTH + job.apart, job.apart
     if limit <= 0:
         return
     whole, times = after(space.counts, stride), times_at(load(log_times, 0))
     length, wanted = count_of_light(job.sums, job.series, times, limit, space.counts, whole), 0
+    if apart:
+        mark_light(whole, length, space.marked_sums, job.series, times, after(whole, apart))
     for at in range(job.heavy):
         level = space.heavy_levels[at]
         if level + log_times[0] <= 6.6 and level + log_times[WIDTH - 1] > -700:
             clock = after(space.clocks, wanted * CLOCK)
-            set_clock(clock, level, load(log_times, 0), widths)
+            set_clock(clock, level, load(log_times, 0), widths, job.marks[space.heavy[at]] if apart else 0.0)
             space.open_slots[wanted] = space.slots[space.heavy[at]]
             if space.open_slots[wanted] >= 0:
                 wanted += 1
             else:
-                length = with_clock(whole, length, limit, clock, whole)
+                length = with_marked_clock(whole, length, limit, clock, whole, apart)
 
     # The count at depth d leaves out the aligned run of `1 << (depths - d)` wanted items that holds the present one.
     depths = 0
@@ -218,11 +256,12 @@ def _integrate(job: Job, space: Space, log_times: Address, widths: Vector, lengt
             start = (index >> depths - depth ^ 1) << depths - depth
             if start >= wanted:
                 for at in range(length * WIDTH):
-                    count[at] = source[at]
+                    count[at], count[apart + at] = source[at], source[apart + at]
             for other in range(start, min(wanted, start + (1 << depths - depth))):
-                length, source = with_clock(source, length, limit, after(space.clocks, other * CLOCK), count), count
+                clock = after(space.clocks, other * CLOCK)
+                length, source = with_marked_clock(source, length, limit, clock, count, apart), count
             lengths[depth] = length
-        others, density = after(whole, depths * stride), load(space.clocks, index * CLOCK + 2 * WIDTH)
+        others, density = after(whole, depths * stride + apart), load(space.clocks, index * CLOCK + 2 * WIDTH)
         slot, total = space.open_slots[index], each_lane(0.0)
         for r in range(lengths[depths]):
             if job.width:
@@ -235,11 +274,11 @@ def _integrate(job: Job, space: Space, log_times: Address, widths: Vector, lengt
     if job.sums[1] > 0:
         length, whole = lengths[depths], after(whole, depths * stride)
         if wanted:
-            length = with_clock(whole, length, limit, after(space.clocks, (wanted - 1) * CLOCK), whole)
+            length = with_marked_clock(whole, length, limit, after(space.clocks, (wanted - 1) * CLOCK), whole, apart)
         for d in range(_TERMS):
             widths = multiplied(widths, times)
             for r in range(length):
-                space.moments[(certain + r) * _TERMS + d] += summed(multiplied(load(whole, r * WIDTH), widths))
+                space.moments[(certain + r) * _TERMS + d] += summed(multiplied(load(whole, apart + r * WIDTH), widths))
 
 
 @helper
@@ -308,6 +347,7 @@ def placements(
     k: int,
     items: IntegerRows,
     rank_weights: Floats,
+    marks: FloatRows,
     rule: Rule,
     series: FloatRows,
     workspace: Floats,
@@ -317,6 +357,9 @@ def placements(
     """Add to `out`, which starts as zeros, the first k placement chances of each row's `items`. Return a status.
 
     With `rank_weights`, each item gets their expected value instead. Items of -1 are passed over.
+
+    With `marks` shaped like `logits`, item j gets the sum over items i of `marks[i]` times the density of their ringing
+    together, under the rank weight of how many others have rung. The term for i = j is arbitrary, but linear in the mark.
     """
     space, size, status = _carve(address(workspace), address(offsets)), logits.shape[1], 0
     sums, width = _small_scratch()[0], 0 if len(rank_weights) else k
@@ -334,7 +377,10 @@ def placements(
         for at in range(_TERMS * ranks):
             space.moments[at] = 0.0
         heavy = _split(address(logits, row), size, ranks, 1 / temperature, space, sums)
-        job = Job(ranks, heavy, sums, address(series), address(rank_weights), width, address(out, row))
+        apart, marked = ranks * WIDTH if len(marks) else 0, address(marks, row)
+        if apart:
+            _sum_marks(marked, size, space)
+        job = Job(ranks, heavy, sums, address(series), address(rank_weights), width, marked, apart, address(out, row))
         _sweep(job, space, rule)
         _finish_light(job, space, size)
         for slot in range(items.shape[1]):  # an item named twice was computed in its last slot

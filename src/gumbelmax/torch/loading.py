@@ -1,0 +1,104 @@
+"""A weighted sampler for `DataLoader`."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from torch.utils.data import Sampler
+
+from gumbelmax.arguments.distribution import Distribution, readable
+from gumbelmax.arguments.options import as_count
+from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_streams, as_word, drawn_seed
+from gumbelmax.sampling.indices import draw
+from gumbelmax.torch.tensors import GENERATORS
+
+
+class WeightedSampler(Sampler[int]):
+    """Yield an epoch of indices, as `sample(weights, num_samples, replace=replace, seed=seed, step=epoch)` draws them.
+
+    It stands in for `torch.utils.data.WeightedRandomSampler`, for any number of items. Each pass is the next epoch,
+    until `set_epoch` is first called; from then on only that changes it.
+
+    Parameters
+    ----------
+    weights, logits, temperature
+        As in `sample`, but one-dimensional. They are copied.
+    num_samples
+        The length of an epoch, over all replicas. By default it is the number of items or, without replacement, of
+        unmasked ones.
+    replace
+        Whether an item can be drawn again. Without replacement, a full epoch is a weighted shuffle.
+    seed
+        An integer or a generator. None follows `torch.manual_seed`.
+    step
+        The first epoch.
+    rank, num_replicas
+        Yield only this share of the draw: every `num_replicas`-th index, from position `rank`. The last
+        `num_samples % num_replicas` are dropped, so that shares are equally long and none repeats another's draws.
+        All replicas must be given one integer seed.
+
+    Examples
+    --------
+    >>> list(WeightedSampler([1e9, 0, 1, 1e-9], replace=False, seed=0))
+    [0, 2, 3]
+    """
+
+    def __init__(
+        self,
+        weights: Any = None,
+        num_samples: int | None = None,
+        *,
+        logits: Any = None,
+        replace: bool = True,
+        temperature: float = 1.0,
+        seed: Seed = None,
+        step: int = 0,
+        rank: int | None = None,
+        num_replicas: int | None = None,
+    ) -> None:
+        batch = Distribution(weights, logits, temperature)
+        if batch.batch_shape:
+            raise ValueError(f"{batch.name} has shape {(*batch.batch_shape, batch.size)}; give one for each item")
+        draw(batch, 1, as_streams(0, 0, ()))  # checks the values
+        values = np.array(readable(batch.tile(0, 1, 0, batch.size))[0])
+        self._batch, self.replace = Distribution.of(values, batch.law.is_logits, batch.law.temperature), replace
+        most = batch.size if replace else int(np.count_nonzero(values > (-np.inf if batch.law.is_logits else 0)))
+        self.num_samples = most if num_samples is None else as_count(num_samples, "num_samples")
+        if self.num_samples > most and not replace:
+            raise ValueError(
+                f"num_samples is {num_samples}, but only {most} items can be drawn; lower it, or pass replace=True"
+            )
+
+        if (rank is None) != (num_replicas is None):
+            raise TypeError("give both rank and num_replicas, or neither")
+        self.rank = 0 if rank is None else as_count(rank, "rank")
+        self.num_replicas = 1 if num_replicas is None else as_count(num_replicas, "num_replicas")
+        if self.rank >= self.num_replicas:
+            raise ValueError(f"rank is {rank}; it must be below num_replicas, which is {num_replicas}")
+        if self.num_samples < self.num_replicas:
+            raise ValueError(f"num_samples is {self.num_samples}; it must be at least {self.num_replicas}")
+        if seed is None or isinstance(seed, GENERATORS):
+            if self.num_replicas > 1:
+                raise ValueError("replicas share one draw, so they need the same integer seed; pass seed=")
+            self.seed = seed
+        else:
+            self.seed = as_word(seed, "seed", SEED_BITS)
+        self.epoch, self._advances = as_word(step, "step", STEP_BITS), True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of the following passes."""
+        self.epoch, self._advances = as_word(epoch, "epoch", STEP_BITS), False
+
+    def __len__(self) -> int:
+        return self.num_samples // self.num_replicas
+
+    def __iter__(self) -> Iterator[int]:
+        # Lazy, because a DataLoader makes iterators that it never reads. Chained, so that no Python runs for an index.
+        return chain.from_iterable(self._draw())
+
+    def _draw(self) -> Iterator[memoryview]:
+        streams = as_streams(drawn_seed(self.seed, follow_torch=True), self.epoch, ())
+        self.epoch += self._advances
+        drawn = draw(self._batch, len(self) * self.num_replicas, streams, replace=self.replace)
+        yield np.ascontiguousarray(drawn[0, self.rank :: self.num_replicas]).data

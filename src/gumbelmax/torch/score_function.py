@@ -1,0 +1,129 @@
+"""Unbiased gradients of an expected loss, from the losses and log-probabilities of a few draws."""
+
+import math
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from gumbelmax.torch.tensors import as_dim, require, require_floats, widened
+
+_CACHED, _AT_ONCE = 2**17, 2**24  # float64 terms of the integral, on the CPU and elsewhere
+
+
+def score_function_loss(
+    losses: Tensor,
+    log_probs: Tensor,
+    *,
+    replace: bool,
+    dim: int = -1,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+) -> Tensor:
+    """Return an unbiased estimate of the expected loss, whose gradient is unbiased too.
+
+    The loss need not be differentiable. Where it is, its own gradient is included.
+
+    Parameters
+    ----------
+    losses
+        The loss of each draw. The draws from one distribution lie along `dim`; with two or more, each is judged
+        against the others, which cuts the variance.
+    log_probs
+        Of the same shape: the normalised log-probability of each draw, with its gradient. Without replacement it is
+        that of being drawn first, and -inf marks padding.
+    replace
+        How they were drawn; a wrong answer biases the result. True for independent draws, which gives REINFORCE with
+        a leave-one-out baseline. False for draws without replacement, which gives the unordered-set estimator of
+        Kool, van Hoof and Welling (2020): it is exact once every outcome has been drawn.
+    reduction
+        What to do with the other axes.
+
+    Examples
+    --------
+    >>> logits = torch.zeros(2, requires_grad=True)
+    >>> loss = score_function_loss(torch.tensor([1.0, 5.0]), logits.log_softmax(0), replace=False)
+    >>> loss.item(), torch.autograd.grad(loss, logits)
+    (3.0, (tensor([-1.,  1.]),))
+    """
+    require_floats(log_probs, "log_probs")
+    if not isinstance(losses, Tensor) or losses.is_complex():
+        raise TypeError(f"losses is a {type(losses).__name__}; it must be a tensor of real numbers")
+    if losses.shape != log_probs.shape:
+        raise ValueError(
+            f"losses has shape {tuple(losses.shape)} and log_probs {tuple(log_probs.shape)}; they must agree"
+        )
+    if not isinstance(replace, bool):
+        raise TypeError(f"replace is {replace!r}; say True or False, as the draws were made")
+    if reduction not in ("mean", "sum", "none"):
+        raise ValueError(f"reduction is {reduction!r}; it must be 'mean', 'sum' or 'none'")
+    dim = as_dim(dim, losses, "losses")
+    if not losses.shape[dim]:
+        raise ValueError(f"losses has shape {tuple(losses.shape)}; it needs at least one draw along dim")
+    padding = log_probs == -math.inf
+    _check(log_probs.detach(), padding, dim, replace)
+    losses = widened(losses).masked_fill(padding, 0).movedim(dim, -1)
+    padding, log_probs = padding.movedim(dim, -1), widened(log_probs).movedim(dim, -1)
+
+    fixed, count = losses.detach(), losses.shape[-1]
+    if count == 1:
+        shares, advantages = torch.ones_like(fixed), fixed
+    elif replace:
+        shares, advantages = torch.full_like(fixed, 1 / count), (fixed - fixed.mean(-1, keepdim=True)) / (count - 1)
+    else:
+        shares, advantages = _unordered_set(fixed, log_probs.detach())
+    # `score` is 0, and its derivatives of every order are those of the probability, over the probability.
+    log_probs = log_probs.masked_fill(padding, 0)
+    score = (log_probs - log_probs.detach()).expm1()
+    result = (shares * losses + score * (advantages + shares * (losses - fixed))).sum(-1)
+    return result if reduction == "none" else result.mean() if reduction == "mean" else result.sum()
+
+
+def _check(log_probs: Tensor, padding: Tensor, dim: int, replace: bool) -> None:
+    if replace:  # these may be densities
+        require(log_probs.isfinite(), "log_probs", log_probs, "that of a draw must be finite")
+    else:
+        require(log_probs < math.inf, "log_probs", log_probs, "it must be finite, or -inf for padding")
+        total = widened(log_probs).exp().sum(dim)
+        remedy = "it must lie in (0, 1]: normalise them, and if draws can repeat pass replace=True"
+        fits = total <= 1.001 + 8 * torch.finfo(log_probs.dtype).eps
+        require(fits & ~padding.all(dim), "the total probability of log_probs", total, remedy)
+
+
+def _unordered_set(losses: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
+    """Given the set drawn: each draw's chance of having come first, and the factor of its score.
+
+    That factor is `(1 - p[first]) * (loss[first] - loss[second])`, which is unbiased, averaged over the set's orders.
+    """
+    count = losses.shape[-1]
+    # A trapezoid rule in log time that integrates Gamma densities of shape up to count + 1 to 1e-10.
+    step, latest = 0.8 / math.sqrt(count + 6), math.log(count + 26 + 8 * math.sqrt(count + 1))
+    nodes = int((latest + 23) / step) + 2
+    log_times = torch.arange(nodes, dtype=torch.float64, device=losses.device) * step - 23
+    rows = [part.double().reshape(-1, count) for part in (losses, log_probs)]
+    if torch.compiler.is_compiling():
+        parts = [_integrate(*rows, log_times)]  # type: ignore[call-arg]
+    else:
+        at_once = max(1, (_CACHED if losses.is_cpu else _AT_ONCE) // (count * nodes))
+        parts = [_integrate(a, b, log_times) for a, b in zip(*(part.split(at_once) for part in rows), strict=True)]
+    shares, advantages = (
+        torch.cat(pieces).reshape(losses.shape).to(losses.dtype) for pieces in zip(*parts, strict=True)
+    )
+    return shares, advantages
+
+
+def _integrate(losses: Tensor, log_probs: Tensor, log_times: Tensor) -> tuple[Tensor, Tensor]:
+    """Integrate over the time when the first outsider rings, in units of its mean.
+
+    The set's chance has a factor `rung` for each member. That a member came first trades its factor for its probability.
+    """
+    log_rest = (-log_probs.logsumexp(-1, keepdim=True).expm1()).clamp_min(1e-30).log()
+    # Far below 1, a weight's size cancels between the two, so its floor changes nothing.
+    weights, times = (log_probs - log_rest).clamp_min(-100).exp()[..., None], log_times.exp()
+    present = (log_probs > -math.inf)[..., None]
+    ratios = torch.where(present, weights / -(weights * -times).expm1(), 1.0)
+    density = (log_times - times - ratios.log().sum(-2, keepdim=True)).softmax(-1)
+    ratios = ratios * (present * log_rest.exp()[..., None])
+    shares = (ratios * density).sum(-1)
+    losses = losses - (shares * losses).sum(-1, keepdim=True)  # only differences count, and these cancel least
+    pairs = (ratios * density) @ torch.stack((ratios.sum(-2), (ratios * losses[..., None]).sum(-2)), -1)
+    return shares / shares.sum(-1, keepdim=True), losses * pairs[..., 0] - pairs[..., 1]

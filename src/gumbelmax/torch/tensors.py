@@ -1,0 +1,97 @@
+"""Check tensor arguments. Values are checked only where reading them costs no wait for a device."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.options import as_integer
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed
+
+GENERATORS = torch.Generator, np.random.Generator
+
+
+def is_readable(tensor: Tensor) -> bool:
+    """Whether its values are at hand: on the CPU, and not being compiled or wrapped by `torch.func`."""
+    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+
+
+def require(good: Tensor, name: str, values: Tensor, remedy: str) -> None:
+    if is_readable(good) and not good.all():
+        index = (~good).nonzero()[0].tolist()
+        raise ValueError(f"{name}{index or ''} is {values[tuple(index)].item()}; {remedy}")
+
+
+def require_floats(value: Any, name: str) -> None:
+    if not isinstance(value, Tensor) or not value.is_floating_point():
+        given = f"has dtype {value.dtype}" if isinstance(value, Tensor) else f"is a {type(value).__name__}"
+        raise TypeError(f"{name} {given}; it must be a tensor of floats")
+
+
+def widened(tensor: Tensor) -> Tensor:
+    """As float32 at least."""
+    return tensor if tensor.dtype in (torch.float32, torch.float64) else tensor.float()
+
+
+def as_dim(dim: Any, tensor: Tensor, name: str) -> int:
+    """A negative axis of `tensor`."""
+    if not -tensor.ndim <= as_integer(dim, "dim") < tensor.ndim:
+        raise ValueError(f"dim is {dim}, but {name} has shape {tuple(tensor.shape)}")
+    return int(dim) % tensor.ndim - tensor.ndim
+
+
+def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
+    """A float, or a tensor that is constant along the negative axis `dim`."""
+    remedy = "it must be finite and not negative"
+    if isinstance(tau, Tensor):
+        if tau.ndim >= -dim and tau.shape[dim] != 1:
+            raise ValueError(
+                f"{name} has shape {tuple(tau.shape)}; it must have size 1 along the items, so for one value a row"
+                f" pass {name}.unsqueeze({dim})"
+            )
+        if not (is_readable(tau) and tau.numel() == 1 and 0 <= tau.item() < math.inf):
+            require((tau >= 0) & (tau < math.inf), name, tau, remedy)
+        return tau
+    if not isinstance(tau, float | int | Real) or isinstance(tau, bool):
+        raise TypeError(f"{name} is {tau!r}; it must be a number or a tensor")
+    if not 0 <= tau < math.inf:
+        raise ValueError(f"{name} is {tau}; {remedy}")
+    return float(tau)
+
+
+def as_logits(weights: Any, logits: Any, k: int = 1) -> Tensor:
+    """A distribution's parameter as differentiable logits of at least float32, with k items to draw in each row."""
+    if (weights is None) == (logits is None):
+        raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
+    name, given = ("weights", weights) if logits is None else ("logits", logits)
+    tensor = given if isinstance(given, Tensor) else torch.tensor(given)
+    if not tensor.ndim or tensor.is_complex():
+        raise ValueError(f"{name} must hold one real number for each item")
+    result = widened(tensor)
+    if logits is None:  # the inner fill keeps NaN out of a masked item's gradient
+        result = result.masked_fill(result == 0, 1).log().masked_fill(result == 0, -math.inf)
+    if is_readable(result) and not ((result < math.inf).all() and ((result > -math.inf).sum(-1) >= k).all()):
+        Distribution.of(tensor, weights is None).refuse(k)
+    return result
+
+
+def checked_step(seed: Seed, step: Step) -> Step:
+    """These functions run in training loops, where a forgotten step would reuse the noise."""
+    if step is not None:
+        return step
+    if seed is not None and not isinstance(seed, GENERATORS):
+        raise ValueError(
+            "a fixed seed needs step=, such as the iteration: with the same noise at every call, a loop is biased"
+        )
+    return 0
+
+
+def shared_seed(seed: Seed, like: Tensor) -> Seed:
+    """A seed that gives the same noise twice."""
+    if seed is None and (not like.is_cpu or torch.compiler.is_compiling()):
+        return torch.randint(0, 2**63 - 1, (), device=like.device)
+    return drawn_seed(seed, follow_torch=True)
