@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.distributions import Distribution, constraints
 
 from gumbelmax.arguments.seeds import Seed, Step
-from gumbelmax.torch.keys import centred_keys
-from gumbelmax.torch.tensors import as_logits, as_tau, checked_step, require, widened
+from gumbelmax.torch.keys import tempered_keys
+from gumbelmax.torch.tensors import as_logits, as_tau, checked_step, is_readable, masks, require, widened
 
 _LOGS = "_gumbelmax_logs"  # the attribute under which a Concrete sample keeps its logarithms
 
@@ -52,28 +52,32 @@ class _Relaxed(Distribution):
     def rsample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Draw with gradients, from the noise that `gumbel_softmax` gives logits of the result's shape."""
         logits = self.logits.expand(*sample_shape, *self.logits.shape)
-        keys, _ = centred_keys(logits, seed, checked_step(seed, step))
-        masked = logits == -math.inf
-        return self._from_logs((keys.masked_fill(masked, 0) / self.temperature).masked_fill(masked, -math.inf))
+        if not logits.numel():
+            return logits.clone()
+        keys, _ = tempered_keys(logits, self.temperature, seed, checked_step(seed, step))
+        masked = masks(self.logits)
+        return self._from_keys(keys if masked is None else keys.masked_fill(masked, -math.inf))
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         with torch.no_grad():
             return self.rsample(sample_shape, seed=seed, step=step)
 
-    def _from_logs(self, unnormalised: Tensor) -> Tensor:
-        return unnormalised.log_softmax(-1).to(self.logits.dtype)
+    def _from_keys(self, keys: Tensor) -> Tensor:
+        return keys.log_softmax(-1).to(self.logits.dtype)
 
     def _log_density(self, logs: Tensor, *, of_logs: bool) -> Tensor:
         """On the face of the simplex where masked items are 0."""
-        masked, absent = self.logits == -math.inf, logs == -math.inf
-        left_out, count = masked | absent, (~masked).sum(-1).to(self.logits.dtype)
-        logs = logs.masked_fill(left_out, 0)
-        scores = (self.logits - self.logits.detach().amax(-1, keepdim=True) - self.temperature * logs).log_softmax(-1)
-        terms = scores.masked_fill(left_out, 0)
-        log_temperature = self.temperature.to(count.dtype).log()
-        scale = count.lgamma() + (count - 1) * (log_temperature[..., 0] if log_temperature.ndim else log_temperature)
+        logits, temperature = self.logits - self.logits.detach().amax(-1, keepdim=True), self.temperature
+        if masks(logits) is None and masks(logs) is None:
+            count, strays = logits.new_full((), logits.shape[-1]), None
+            terms = (logits - temperature * logs).log_softmax(-1)
+        else:
+            masked, absent = logits == -math.inf, logs == -math.inf
+            count, strays, logs = (~masked).sum(-1).to(logits.dtype), masked != absent, logs.masked_fill(absent, 0)
+            terms = (logits - temperature * logs).log_softmax(-1).masked_fill(masked, 0)
+        scale = count.lgamma() + (count - 1) * temperature.to(count.dtype).log().squeeze(-1)
         density = scale + (terms if of_logs else terms - logs).sum(-1)
-        return density.masked_fill((masked != absent).any(-1), -math.inf)
+        return density if strays is None else density.masked_fill(strays.any(-1), -math.inf)
 
 
 class LogConcrete(_Relaxed):
@@ -109,30 +113,32 @@ class Concrete(_Relaxed):
 
     Examples
     --------
-    >>> Concrete(1.0, [1.0, 1.0, 1.0]).log_prob(torch.ones(3) / 3).exp()
-    tensor(2.0000)
+    >>> Concrete(1.0, [1.0, 1.0, 1.0]).log_prob(torch.ones(3) / 3)  # log 2
+    tensor(0.6931)
     """
 
     support = constraints.simplex
 
-    def _from_logs(self, unnormalised: Tensor) -> Tensor:
-        logs = unnormalised.log_softmax(-1)
-        point = logs.exp().to(self.logits.dtype)
-        setattr(point, _LOGS, logs.to(self.logits.dtype))
+    def _from_keys(self, keys: Tensor) -> Tensor:
+        point = keys.softmax(-1).to(self.logits.dtype)
+        setattr(point, _LOGS, super()._from_keys(keys))
         return point
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-density. A sample keeps its logarithms, so entries that underflowed count at their true size.
 
-        A copy of a sample has lost them, and is refused if an unmasked item is 0 in it; `LogConcrete` has no such limit.
+        A copy of it has lost them, and is refused if an unmasked item is 0; `LogConcrete` has no such limit.
         """
-        if self._validate_args:
-            self._validate_sample(value)
         kept, point = getattr(value, _LOGS, None), widened(value)
+        if self._validate_args and (kept is None or value.shape[-1:] != self.event_shape):
+            self._validate_sample(value)  # not for samples: a long one's rounded sum can miss torch's tolerance
+        # Below this the gradient of log may overflow, so the kept logarithms take over.
+        least = 0.0 if kept is None else math.sqrt(torch.finfo(point.dtype).tiny)
+        if is_readable(point) and point.numel() and point.detach().min() > least:
+            return self._log_density(point.log(), of_logs=False)
+        small = point <= least
         if kept is None:
-            small, kept = point == 0, -math.inf
             good, entries = torch.broadcast_tensors(~small | (self.logits == -math.inf), point)
             require(good, "value", entries, "there is no density there (if it underflowed, use LogConcrete)")
-        else:
-            small = point < math.sqrt(torch.finfo(point.dtype).tiny)  # below this, the gradient of log may overflow
-        return self._log_density(torch.where(small, kept, point.masked_fill(small, 1).log()), of_logs=False)
+        logs = torch.where(small, -math.inf if kept is None else kept, point.masked_fill(small, 1).log())
+        return self._log_density(logs, of_logs=False)

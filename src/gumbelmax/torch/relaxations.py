@@ -2,19 +2,22 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.seeds import Seed, Step, as_streams
+from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch import fused
-from gumbelmax.torch.keys import centred_keys, tempered
+from gumbelmax.torch.keys import NothingToDraw, tempered_keys
 from gumbelmax.torch.tensors import as_dim, as_tau, checked_step, is_readable, require_floats, shared_seed, widened
 
 _CERTAIN = 50.0  # this many nats above the k-th key, an entry is at its cap in any row; and its weight fits float32
+_SHORT, _MANY = (
+    16,
+    2**10,
+)  # torch's softmax is slow on rows shorter than a vector; for this many items, transposing pays
 
 
 def gumbel_softmax(
@@ -54,23 +57,20 @@ def gumbel_softmax(
     dim = as_dim(dim, logits, "logits")
     tau, step = _row_tau(tau, logits, dim), checked_step(seed, step)
     rows = widened(logits if dim == -1 else logits.movedim(dim, -1))
+    if not rows.numel():
+        return _empty(logits, dim)
     try:
-        if not rows.numel():
-            result = _empty(rows)
-        elif _can_fuse(rows, tau):
-            streams = as_streams(seed, step, rows.shape[:-1], rows.device)
-            result = fused.Softmax.apply(rows.contiguous(), tau, streams, hard)
-            result = result[0] if hard else result
-        else:
-            keys, winners = centred_keys(rows, seed, step)
-            if is_readable(keys) and keys[..., 0].isnan().any():  # centring spreads any fault over its row
-                raise FloatingPointError
-            result = tempered(keys, tau).to(rows.dtype).softmax(-1)
-            result = _straight_through(result, winners) if hard else result
-    except FloatingPointError:
-        result = None
-    if result is None:
+        keys, winners = tempered_keys(rows, tau, seed, step, winners=hard)
+    except NothingToDraw:
+        keys = None
+    if keys is None:
         Distribution(None, logits, axis=dim).refuse(1)
+    if keys.shape[-1] < _SHORT and keys.is_cpu and keys.numel() > _MANY:
+        result = keys.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
+    else:
+        result = keys.softmax(-1)
+    if hard:
+        result = _straight_through(result, winners)
     if dim != -1:
         result = result.movedim(-1, dim).contiguous()
     return result if result.dtype == logits.dtype else result.to(logits.dtype)
@@ -88,7 +88,7 @@ def relaxed_topk(
     Examples
     --------
     >>> relaxed_topk(torch.tensor([90.0, 0.0, 0.0, -torch.inf]), 2, tau=3, seed=0, step=0)
-    tensor([1.0000, 0.5..., 0.4..., 0.0000])
+    tensor([1.0000, 0.4615, 0.5385, 0.0000])
     """
     require_floats(logits, "logits")
     dim, k = as_dim(-1, logits, "logits"), as_count(k, "k")
@@ -99,8 +99,8 @@ def relaxed_topk(
         raise ValueError(str(error).partition(", pass replace=True")[0]) from None
     if not winners.numel():
         return torch.where(logits > torch.inf, logits, 0)
-    rows = widened(logits)
-    weights = tempered(centred_keys(rows, seed, step, winners[..., -1:])[0], tau, _CERTAIN).to(rows.dtype).exp()
+    keys, _ = tempered_keys(widened(logits), tau, seed, step, origin=winners[..., -1:])
+    weights = keys.clamp_max(_CERTAIN).exp()
     # Capping only the r heaviest overstates the sum, so c is at least (k - r) over the weight of the others. For the
     # true number of capped entries it is equal.
     rising = weights.gather(-1, winners.flip(-1))
@@ -121,20 +121,18 @@ def _row_tau(tau: Any, logits: Tensor, dim: int) -> Any:
     return tau.reshape(()) if tau.numel() == 1 else tau.reshape(shape).movedim(dim, -1)
 
 
-def _can_fuse(logits: Tensor, tau: Any) -> bool:
-    if not is_readable(logits) or forward_ad.unpack_dual(logits).tangent is not None:
-        return False
-    if isinstance(tau, Tensor):
-        return not tau.ndim and _can_fuse(tau, tau.item())
-    return fused.MIN_TAU <= tau <= fused.MAX_TAU
-
-
-def _empty(rows: Tensor) -> Tensor:
-    if rows.shape[:-1].numel():
+def _empty(logits: Tensor, dim: int) -> Tensor:
+    if logits.movedim(dim, -1).shape[:-1].numel():
         raise ValueError("logits has nothing to draw: it needs at least one item above -inf")
-    return rows.clone()
+    return logits.clone()
 
 
-def _straight_through(soft: Tensor, winners: Tensor) -> Tensor:
+def _straight_through(soft: Tensor, winners: Any) -> Tensor:
     """Exactly 1 at the winners and 0 elsewhere, with the gradient of `soft`."""
-    return (soft - soft.detach()).scatter_add_(-1, winners, torch.ones_like(winners, dtype=soft.dtype))
+    if not is_readable(soft):
+        return (soft - soft.detach()).scatter_add(-1, winners, torch.ones_like(winners, dtype=soft.dtype))
+    hard = soft.contiguous().clone()  # overwritten, as the keys are
+    entries, winners = hard.numpy(force=True).reshape(-1), np.asarray(winners).reshape(-1, winners.shape[-1])
+    entries.fill(0)
+    entries[winners + np.arange(0, len(entries), soft.shape[-1])[:, None]] = 1
+    return hard

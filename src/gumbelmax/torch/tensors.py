@@ -13,6 +13,7 @@ from gumbelmax.arguments.options import as_integer
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed
 
 GENERATORS = torch.Generator, np.random.Generator
+_MAX_TAU = 1e30  # its inverse must be a float32
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -46,25 +47,27 @@ def as_dim(dim: Any, tensor: Tensor, name: str) -> int:
 
 def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
     """A float, or a tensor that is constant along the negative axis `dim`."""
-    remedy = "it must be finite and not negative"
+    remedy = "it must not be negative, nor above 1e30"
+    if type(tau) is float and 0 <= tau <= _MAX_TAU:
+        return tau
     if isinstance(tau, Tensor):
         if tau.ndim >= -dim and tau.shape[dim] != 1:
             raise ValueError(
                 f"{name} has shape {tuple(tau.shape)}; it must have size 1 along the items, so for one value a row"
                 f" pass {name}.unsqueeze({dim})"
             )
-        if not (is_readable(tau) and tau.numel() == 1 and 0 <= tau.item() < math.inf):
-            require((tau >= 0) & (tau < math.inf), name, tau, remedy)
+        if not (is_readable(tau) and tau.numel() == 1 and 0 <= tau.item() <= _MAX_TAU):
+            require((tau >= 0) & (tau.double() <= _MAX_TAU), name, tau, remedy)
         return tau
-    if not isinstance(tau, float | int | Real) or isinstance(tau, bool):
+    if not isinstance(tau, Real) or isinstance(tau, bool):
         raise TypeError(f"{name} is {tau!r}; it must be a number or a tensor")
-    if not 0 <= tau < math.inf:
+    if not 0 <= float(tau) <= _MAX_TAU:
         raise ValueError(f"{name} is {tau}; {remedy}")
     return float(tau)
 
 
-def as_logits(weights: Any, logits: Any, k: int = 1) -> Tensor:
-    """A distribution's parameter as differentiable logits of at least float32, with k items to draw in each row."""
+def as_logits(weights: Any, logits: Any) -> Tensor:
+    """A distribution's parameter as differentiable logits of at least float32, with something to draw in each row."""
     if (weights is None) == (logits is None):
         raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
     name, given = ("weights", weights) if logits is None else ("logits", logits)
@@ -74,9 +77,14 @@ def as_logits(weights: Any, logits: Any, k: int = 1) -> Tensor:
     result = widened(tensor)
     if logits is None:  # the inner fill keeps NaN out of a masked item's gradient
         result = result.masked_fill(result == 0, 1).log().masked_fill(result == 0, -math.inf)
-    if is_readable(result) and not ((result < math.inf).all() and ((result > -math.inf).sum(-1) >= k).all()):
-        Distribution.of(tensor, weights is None).refuse(k)
+    if is_readable(result) and not (result.shape[-1] and result.detach().amax(-1).isfinite().all()):
+        Distribution.of(tensor, weights is None).refuse(1)
     return result
+
+
+def masks(logs: Tensor) -> Tensor | None:
+    """Where it is -inf; None if it is known to be nowhere, which spares the passes that masks take."""
+    return None if is_readable(logs) and logs.numel() and logs.detach().min() > -math.inf else logs == -math.inf
 
 
 def checked_step(seed: Seed, step: Step) -> Step:
