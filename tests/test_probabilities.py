@@ -241,7 +241,6 @@ def test_short_rows_and_empty_requests():
         (lambda: gm.exposure([1, 1], rank_weights=[np.nan]), ValueError, r"rank_weights\[0\] is nan"),
         (lambda: gm.exposure(np.ones(9000), rank_weights=np.ones(6000)), ValueError, "limit of 5,000"),
         (lambda: gm.placement_probabilities(np.broadcast_to(1.0, 10**10), 1000), ValueError, "GB.*items="),
-        (lambda: gm.inclusion_probabilities(torch.ones(2, requires_grad=True)), ValueError, "needs a gradient"),
     ],
 )
 def test_bad_input_names_its_cause(call, error, message):

@@ -1,7 +1,6 @@
 """Every item's key over a temperature, in the logits' own precision: float32 or float64.
 
-Float32 noise is within 1e-5 of the race's own, so these keys decide no winner. They are all finite: a masked item gets
-the lowest float, since -inf would put 0 * inf in a temperature's gradient.
+Float32 noise is within 1e-5 of the race's own, so these keys decide no winner.
 """
 
 import math
@@ -24,23 +23,25 @@ from gumbelmax.kernels.clocks import (
 )
 from gumbelmax.kernels.philox import Stream, Streams, Tag, random_words, stream_of
 from gumbelmax.kernels.short_rows import LANES
-from gumbelmax.kernels.toolkit.compiling import ValueRows, kernel
+from gumbelmax.kernels.toolkit.compiling import IntegerRows, ValueRows, kernel
 from gumbelmax.kernels.toolkit.elementary import close_log
 from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer, constant, lane_numbers, maximum, minimum, scratch, where
 from gumbelmax.kernels.toolkit.tracing import Array, address, after, largest, store, traced
 
 ResultRows: TypeAlias = Annotated[NDArray[Any], lambda dtype: types.Array(from_dtype(dtype), 2, "A")]
 
+# Keys are held within this of 0, masked ones too, since -inf would put 0 * inf in a temperature's gradient.
+KEY_LIMIT = 1e20
+
 
 def _keys(centred: Lanes, coldness: Lanes, bell: Bell, position: Lanes, word: Lanes) -> Lanes:
     if centred.dtype == np.float64:
-        keys = (centred + noise_from(bell, position, word.astype(np.uint64))) * coldness
+        keys = centred + noise_from(bell, position, word.astype(np.uint64))
     else:
         rings = bell.ringer.astype(np.int32).equals(position.astype(np.int32) & (BLOCK - 1))
-        clocks = bell.first.astype(np.float32) + where(rings, 0.0, close_exponential(word))
-        keys = (centred - close_log(clocks)) * coldness.astype(np.float32)
-    limit = float(np.finfo(keys.dtype).max)
-    return minimum(maximum(keys, -limit), limit)
+        keys = centred - close_log(bell.first.astype(np.float32) + where(rings, 0.0, close_exponential(word)))
+        coldness = coldness.astype(np.float32)
+    return minimum(maximum(keys, -KEY_LIMIT), KEY_LIMIT) * coldness
 
 
 @traced
@@ -152,3 +153,14 @@ def temper_short_rows(logits: ValueRows, centre: bool, coldness: float, streams:
             for item in range(size):
                 target[item] = columns[item * LANES + lane]
     return True
+
+
+@kernel
+def mark_winners(out: ResultRows, winners: IntegerRows) -> None:
+    """Write 1 at each row's winners, and 0 elsewhere."""
+    for row in range(len(out)):
+        target = address(out, row)
+        for at in range(out.shape[1]):
+            target[at] = 0
+        for rank in range(winners.shape[1]):
+            target[winners[row, rank]] = 1

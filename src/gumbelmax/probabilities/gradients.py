@@ -79,7 +79,7 @@ def _logits(batch: Distribution, start: int, stop: int) -> Floats:
 def _through_logits(
     batch: Distribution, wanted: set[str], slopes: Callable[[Floats, slice], Floats], nanoseconds: float
 ) -> Gradients:
-    """Carry `slopes(logits, rows)`, the gradient in the tempered logits, to the weights or logits and the temperature."""
+    """Carry `slopes(logits, rows)`, the gradient in the tempered logits, back to the arguments."""
     gradient, by_row = np.zeros((batch.rows, batch.size)), np.zeros(batch.rows)
     temperature = batch.law.temperature
 
@@ -114,8 +114,8 @@ def _exposure_slopes(logits: Floats, temperature: float, rank_weights: Floats, m
         raise ValueError(f"a gradient for {k:,} ranks is over the limit of {MAX_RANKS:,}; pass tensor.detach()")
     sums, padded = np.zeros((2, rows, size)), np.zeros(logits.shape)
     items, drops = np.broadcast_to(np.arange(size), marks.shape), -np.diff(rank_weights, append=0.0)
-    for out, marked in zip(sums, (1.0, marks), strict=True) if k else ():
-        padded[:, :size] = marked
+    for weighed, out in enumerate(sums if k else ()):
+        padded[:, :size] = marks if weighed else 1
         integrate(logits, temperature, k, items, drops, padded, out)
     with np.errstate(over="ignore", invalid="ignore"):
         return marks * sums[0] - sums[1]

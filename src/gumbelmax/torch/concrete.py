@@ -13,7 +13,7 @@ from torch.distributions import Distribution, constraints
 
 from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.torch.keys import tempered_keys
-from gumbelmax.torch.tensors import as_logits, as_tau, checked_step, is_readable, masks, require, widened
+from gumbelmax.torch.tensors import as_logits, as_tau, checked_step, is_readable, masks, require, validates, widened
 
 _LOGS = "_gumbelmax_logs"  # the attribute under which a Concrete sample keeps its logarithms
 
@@ -38,7 +38,7 @@ class _Relaxed(Distribution):
         self.logits, self.temperature = logits.expand(shape), temperature
         # The parameters are checked above, and without waiting for a device.
         super().__init__(shape[:-1], shape[-1:], validate_args=False)
-        self._validate_args = Distribution._validate_args if validate_args is None else validate_args
+        self._validate_args = validates(validate_args, self.logits)
 
     @property
     def probs(self) -> Tensor:

@@ -1,6 +1,7 @@
 """The race's keys over a temperature, with gradients: from a kernel on the CPU, and else from plain torch operations."""
 
 import math
+import threading
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,11 @@ from torch import Tensor
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
+from gumbelmax.kernels import short_rows
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Streams
-from gumbelmax.kernels.tempering import temper_long_rows, temper_short_rows
+from gumbelmax.kernels.tempering import KEY_LIMIT, mark_winners, temper_long_rows, temper_short_rows
+from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.noise import gumbel_noise
 from gumbelmax.sampling.tiles import Tile, cut
@@ -21,17 +24,35 @@ from gumbelmax.torch.tensors import is_readable
 
 _FROZEN = 1e-19  # stands for tau 0: it parts float64 keys entirely, and its inverse square fits float32
 _SHARP = 1e-4  # below this tau, the error of float32 noise could show
-_NANOSECONDS, _ONE_THREAD = 1.0, 2**20  # for each item; items
+_NANOSECONDS = 1.0  # for each item
+_FEW = 2**13  # items; up to here, choosing a path and threads costs more than it saves
+_PLAIN_LAW = Law(True, 1.0)
 
 
 class NothingToDraw(Exception):
     """Some row has NaN, +inf or no unmasked item. The caller knows how to name it."""
 
 
+class _GlobalStreams(threading.local):
+    """What `as_streams` gives for seed None at step 0, in a quarter of the time. It is valid until the next draw."""
+
+    def __init__(self) -> None:
+        self.streams = as_streams(0, 0, ())
+        with torch.inference_mode(False):
+            self.seed = torch.from_numpy(self.streams.seeds.view(np.int64))
+
+    def draw(self) -> Streams:
+        self.seed.random_(-(2**63), None)
+        return self.streams
+
+
+_global_streams = _GlobalStreams()
+
+
 def tempered_keys(
     logits: Tensor, tau: Any, seed: Seed, step: Step, *, origin: Tensor | None = None, winners: bool = False
 ) -> tuple[Tensor, Any]:
-    """Return `(logits + noise) / tau` less a constant for each row and, if asked for, each row's winner as a column.
+    """Return `(logits + noise) / tau` less a constant for each row and, if asked for, the winners for `straight_through`.
 
     Logits are float32 or float64. With `origin`, a column of items, their keys are 0. A masked item's key may be
     merely hugely negative. A negative tau, which cannot be refused without waiting for a device, gives NaN.
@@ -40,35 +61,52 @@ def tempered_keys(
         raise NotImplementedError("torch.jit.trace cannot record the noise; use torch.compile")
     if not is_readable(logits):
         return _plain_keys(logits, tau, seed, step, origin)
-    streams, is_number = as_streams(seed, step, logits.shape[:-1], logits.device), type(tau) is float
-    exact = logits.double() if (tau if is_number else tau.min().item()) < _SHARP else logits
+    if seed is None and type(step) is int and not step:
+        streams = _global_streams.draw()
+    else:
+        streams = as_streams(seed, step, logits.shape[:-1], logits.device)
+    is_number = type(tau) is float
+    logits = (logits.double() if (tau if is_number else tau.min().item()) < _SHARP else logits).contiguous()
     if origin is not None:
-        exact = exact - exact.detach().gather(-1, origin)
-    values = exact.contiguous().numpy(force=True).reshape(-1, logits.shape[-1])
+        logits = logits - logits.detach().gather(-1, origin)
+    values, in_kernel = _rows(logits), is_number and origin is None
     # The keys are this product plus a constant, so it gives them the right derivatives of every order, and the kernel
     # then overwrites it. An autograd function in Python would be slower than torch on small input.
-    coldness = _coldness(tau, exact) if is_number and origin is None else 1.0
-    keys = exact.clone() if coldness == 1 else exact * coldness
-    keys = keys.contiguous()
-    if not _temper(values, origin is None, coldness, streams, keys.numpy(force=True).reshape(values.shape)):
+    coldness = _coldness(tau, logits) if in_kernel else 1.0
+    keys = logits.clone() if coldness == 1 else logits * torch.from_numpy(np.array(coldness, values.dtype))
+    if not _temper(values, origin is None, coldness, streams, _rows(keys)):
         raise NothingToDraw
     if origin is not None:
         keys = keys - keys.detach().gather(-1, origin)
-    if not is_number or origin is not None:
-        keys = keys * _coldness(tau, exact)
-    found = _winners(values, streams).reshape(*logits.shape[:-1], 1) if winners else None
-    return keys, found
+    return keys if in_kernel else keys * _coldness(tau, logits), _winners(values, streams) if winners else None
+
+
+def straight_through(soft: Tensor, winners: Any) -> Tensor:
+    """Exactly 1 at the winners and 0 elsewhere, with the derivatives of `soft`."""
+    if isinstance(winners, Tensor):
+        if not is_readable(soft):
+            return (soft - soft.detach()).scatter_add(-1, winners, torch.ones_like(winners, dtype=soft.dtype))
+        winners = _rows(winners.contiguous())
+    hard = soft.clone() if soft.is_contiguous() else soft.contiguous()  # overwritten, as the keys are
+    mark_winners(_rows(hard), winners)
+    return hard
+
+
+def _rows(tensor: Tensor) -> NDArray[Any]:
+    """A view of a contiguous tensor as a matrix."""
+    array = tensor.numpy(force=True)
+    return array if array.ndim == 2 else array.reshape((-1, array.shape[-1]), copy=False)
 
 
 def _coldness(tau: Any, like: Tensor) -> Any:
     if not isinstance(tau, Tensor):
-        return 1 / max(tau, _FROZEN)
+        return 1 / tau if tau > _FROZEN else 1 / _FROZEN
     return tau.to(like.dtype).clamp_min(_FROZEN).reciprocal().masked_fill(tau < 0, math.nan)
 
 
 def _temper(values: NDArray[Any], centre: bool, coldness: float, streams: Streams, out: NDArray[Any]) -> bool:
     temper = temper_short_rows if values.shape[1] <= BLOCK else temper_long_rows
-    if values.size < _ONE_THREAD:
+    if values.size <= _FEW:
         return temper(values, centre, coldness, streams, out)
 
     def work(tile: Tile) -> bool:
@@ -81,8 +119,10 @@ def _temper(values: NDArray[Any], centre: bool, coldness: float, streams: Stream
 
 
 def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:
-    if values.size < 2**12:
-        return draw(Distribution(None, values), 1, streams)
+    if values.size <= _FEW and values.shape[1] <= 2 * BLOCK:
+        winners = np.empty((len(values), 1), np.int64)
+        short_rows.first_k(values, _PLAIN_LAW, streams, winners)
+        return winners
     with beside_busy_threads():
         return draw(Distribution(None, values), 1, streams)
 
@@ -93,5 +133,5 @@ def _plain_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, origin: Tensor
     keys = logits - base.double() + gumbel_noise(tuple(logits.shape), seed=seed, step=step, like=fixed)
     origin = keys.detach().argmax(-1, keepdim=True) if origin is None else origin
     # Measured from the origin in float64, keys keep their order around it when they are narrowed.
-    keys, limit = (keys - keys.detach().gather(-1, origin)).to(logits.dtype), torch.finfo(logits.dtype).max
-    return (keys.clamp(-limit, limit) if isinstance(tau, Tensor) else keys) * _coldness(tau, keys), origin
+    keys = (keys - keys.detach().gather(-1, origin)).to(logits.dtype)
+    return (keys.clamp(-KEY_LIMIT, KEY_LIMIT) if isinstance(tau, Tensor) else keys) * _coldness(tau, keys), origin

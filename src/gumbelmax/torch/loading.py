@@ -78,10 +78,10 @@ class WeightedSampler(Sampler[int]):
             raise ValueError(f"rank is {rank}; it must be below num_replicas, which is {num_replicas}")
         if self.num_samples < self.num_replicas:
             raise ValueError(f"num_samples is {self.num_samples}; it must be at least {self.num_replicas}")
+        self.seed: Seed = seed
         if seed is None or isinstance(seed, GENERATORS):
             if self.num_replicas > 1:
                 raise ValueError("replicas share one draw, so they need the same integer seed; pass seed=")
-            self.seed = seed
         else:
             self.seed = as_word(seed, "seed", SEED_BITS)
         self.epoch, self._advances = as_word(step, "step", STEP_BITS), True

@@ -12,7 +12,7 @@ from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.probabilities.outcomes import ranking_log_prob
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch.tensors import as_logits, checked_step, is_readable
+from gumbelmax.torch.tensors import as_logits, checked_step, is_readable, validates
 
 _NOTHING = -1e300  # stands for -inf, whose gradient in a log-sum-exp is NaN
 
@@ -74,7 +74,7 @@ class PlackettLuce(Distribution):
             raise ValueError("temperature is 0.0; it must be positive (the ranking at 0 is the mode)")
         # The parameters are checked above, and without waiting for a device.
         super().__init__(self.logits.shape[:-1], torch.Size([self.k]), validate_args=False)
-        self._validate_args = Distribution._validate_args if validate_args is None else validate_args
+        self._validate_args = validates(validate_args, self.logits)
 
     @property
     def support(self) -> constraints.Constraint:
@@ -100,14 +100,15 @@ class PlackettLuce(Distribution):
         else:
             if self._validate_args and not self.support.check(value).all():
                 raise ValueError("value must hold distinct items, best first, padded at the end with -1")
-            result = _log_prob(self.logits.double() / self.temperature, value)
+            result = _log_prob(self.logits.double(), self.temperature, value)
         return result.to(self.logits.dtype)
 
 
-def _log_prob(logits: Tensor, rankings: Tensor) -> Tensor:
+def _log_prob(logits: Tensor, temperature: float | Tensor, rankings: Tensor) -> Tensor:
     """`ranking_log_prob` in plain torch operations."""
     shape, size = torch.broadcast_shapes(logits.shape[:-1], rankings.shape[:-1]), logits.shape[-1]
-    logits = (logits - logits.detach().amax(-1, keepdim=True)).clamp_min(_NOTHING)
+    masked, centred = logits == -math.inf, logits - logits.detach().amax(-1, keepdim=True)
+    logits = (centred.masked_fill(masked, 0) / temperature).masked_fill(masked, _NOTHING)
     logits = torch.nn.functional.pad(logits, (0, 1), value=_NOTHING).expand(*shape, -1)  # padding picks the last column
     items = rankings.long().masked_fill(rankings < 0, size).expand(*shape, -1)
     own, rest = logits.gather(-1, items), logits.scatter(-1, items, _NOTHING).logsumexp(-1, keepdim=True)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,14 +9,12 @@ from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch.keys import NothingToDraw, tempered_keys
-from gumbelmax.torch.tensors import as_dim, as_tau, checked_step, is_readable, require_floats, shared_seed, widened
+from gumbelmax.torch.keys import NothingToDraw, straight_through, tempered_keys
+from gumbelmax.torch.tensors import as_dim, as_tau, checked_step, require_floats, shared_seed, widened
 
 _CERTAIN = 50.0  # this many nats above the k-th key, an entry is at its cap in any row; and its weight fits float32
-_SHORT, _MANY = (
-    16,
-    2**10,
-)  # torch's softmax is slow on rows shorter than a vector; for this many items, transposing pays
+# torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
+_SHORT, _MANY = 16, 2**10
 
 
 def gumbel_softmax(
@@ -54,10 +51,11 @@ def gumbel_softmax(
     tensor([0., 1., 0.])
     """
     require_floats(logits, "logits")
-    dim = as_dim(dim, logits, "logits")
+    if type(dim) is not int or dim != -1 or not logits.ndim:
+        dim = as_dim(dim, logits, "logits")
     tau, step = _row_tau(tau, logits, dim), checked_step(seed, step)
     rows = widened(logits if dim == -1 else logits.movedim(dim, -1))
-    if not rows.numel():
+    if not (count := rows.numel()):
         return _empty(logits, dim)
     try:
         keys, winners = tempered_keys(rows, tau, seed, step, winners=hard)
@@ -65,14 +63,11 @@ def gumbel_softmax(
         keys = None
     if keys is None:
         Distribution(None, logits, axis=dim).refuse(1)
-    if keys.shape[-1] < _SHORT and keys.is_cpu and keys.numel() > _MANY:
-        result = keys.movedim(-1, 0).softmax(0).movedim(0, -1).contiguous()
-    else:
-        result = keys.softmax(-1)
+    transposed = count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu
+    result = keys.movedim(-1, 0).softmax(0).movedim(0, -1) if transposed else keys.softmax(-1)
     if hard:
-        result = _straight_through(result, winners)
-    if dim != -1:
-        result = result.movedim(-1, dim).contiguous()
+        result = straight_through(result, winners)
+    result = (result if dim == -1 else result.movedim(-1, dim)).contiguous()
     return result if result.dtype == logits.dtype else result.to(logits.dtype)
 
 
@@ -107,7 +102,7 @@ def relaxed_topk(
     tails = weights.scatter(-1, winners, 0).sum(-1, keepdim=True) + rising.cumsum(-1)
     scale = (torch.arange(1, k + 1, device=logits.device) / tails).max(-1, keepdim=True).values
     result = (scale * weights).clamp_max(1)
-    return (_straight_through(result, winners) if hard else result).to(logits.dtype)
+    return (straight_through(result, winners) if hard else result).to(logits.dtype)
 
 
 def _row_tau(tau: Any, logits: Tensor, dim: int) -> Any:
@@ -125,14 +120,3 @@ def _empty(logits: Tensor, dim: int) -> Tensor:
     if logits.movedim(dim, -1).shape[:-1].numel():
         raise ValueError("logits has nothing to draw: it needs at least one item above -inf")
     return logits.clone()
-
-
-def _straight_through(soft: Tensor, winners: Any) -> Tensor:
-    """Exactly 1 at the winners and 0 elsewhere, with the gradient of `soft`."""
-    if not is_readable(soft):
-        return (soft - soft.detach()).scatter_add(-1, winners, torch.ones_like(winners, dtype=soft.dtype))
-    hard = soft.contiguous().clone()  # overwritten, as the keys are
-    entries, winners = hard.numpy(force=True).reshape(-1), np.asarray(winners).reshape(-1, winners.shape[-1])
-    entries.fill(0)
-    entries[winners + np.arange(0, len(entries), soft.shape[-1])[:, None]] = 1
-    return hard

@@ -114,7 +114,8 @@ def _unordered_set(losses: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
 def _integrate(losses: Tensor, log_probs: Tensor, log_times: Tensor) -> tuple[Tensor, Tensor]:
     """Integrate over the time when the first outsider rings, in units of its mean.
 
-    The set's chance has a factor `rung` for each member. That a member came first trades its factor for its probability.
+    The set's chance has a factor for each member: that it has rung by then. Given that a member came first, its factor
+    is replaced by its probability, and `ratios` are the quotients.
     """
     log_rest = (-log_probs.logsumexp(-1, keepdim=True).expm1()).clamp_min(1e-30).log()
     # Far below 1, a weight's size cancels between the two, so its floor changes nothing.

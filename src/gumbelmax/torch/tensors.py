@@ -13,7 +13,7 @@ from gumbelmax.arguments.options import as_integer
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed
 
 GENERATORS = torch.Generator, np.random.Generator
-_MAX_TAU = 1e30  # its inverse must be a float32
+_MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -47,7 +47,7 @@ def as_dim(dim: Any, tensor: Tensor, name: str) -> int:
 
 def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
     """A float, or a tensor that is constant along the negative axis `dim`."""
-    remedy = "it must not be negative, nor above 1e30"
+    remedy = "it must not be negative, nor above 1e15"
     if type(tau) is float and 0 <= tau <= _MAX_TAU:
         return tau
     if isinstance(tau, Tensor):
@@ -57,7 +57,7 @@ def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
                 f" pass {name}.unsqueeze({dim})"
             )
         if not (is_readable(tau) and tau.numel() == 1 and 0 <= tau.item() <= _MAX_TAU):
-            require((tau >= 0) & (tau.double() <= _MAX_TAU), name, tau, remedy)
+            require((tau >= 0) & (tau.float() <= _MAX_TAU), name, tau, remedy)
         return tau
     if not isinstance(tau, Real) or isinstance(tau, bool):
         raise TypeError(f"{name} is {tau!r}; it must be a number or a tensor")
@@ -80,6 +80,15 @@ def as_logits(weights: Any, logits: Any) -> Tensor:
     if is_readable(result) and not (result.shape[-1] and result.detach().amax(-1).isfinite().all()):
         Distribution.of(tensor, weights is None).refuse(1)
     return result
+
+
+def validates(validate_args: bool | None, logits: Tensor) -> bool:
+    """Whether a distribution checks its samples. By default it does as torch's do, unless that means a wait."""
+    return (
+        is_readable(logits) and torch.distributions.Distribution._validate_args
+        if validate_args is None
+        else validate_args
+    )
 
 
 def masks(logs: Tensor) -> Tensor | None:

@@ -359,7 +359,7 @@ def placements(
     With `rank_weights`, each item gets their expected value instead. Items of -1 are passed over.
 
     With `marks` shaped like `logits`, item j gets the sum over items i of `marks[i]` times the density of their ringing
-    together, under the rank weight of how many others have rung. The term for i = j is arbitrary, but linear in the mark.
+    together, under the rank weight of how many others have rung. The term for i = j is some multiple of the mark.
     """
     space, size, status = _carve(address(workspace), address(offsets)), logits.shape[1], 0
     sums, width = _small_scratch()[0], 0 if len(rank_weights) else k
