@@ -172,4 +172,4 @@ def test_missing_derivatives_are_refused_and_never_zero():
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
         gm.inclusion_probabilities(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
     with pytest.raises(ValueError, match="6,000 ranks is over the limit"):
-        gm.inclusion_probabilities(leaf([1.0] * 9000), 6000)
+        gm.inclusion_probabilities(leaf([1.0] * 9000), 6000).sum().backward()
