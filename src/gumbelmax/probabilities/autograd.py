@@ -66,5 +66,5 @@ def _apply(function: Callable[..., Any], pullback: Callable[..., Any], arguments
 
 
 def call(function: Callable[..., Any], pullback: Callable[..., Any], arguments: dict[str, Any]) -> torch.Tensor:
-    apply = torch.compiler.disable(_apply) if torch.compiler.is_compiling() else _apply
+    apply = torch.compiler.disable(_apply) if torch.compiler.is_dynamo_compiling() else _apply
     return apply(function, pullback, arguments)

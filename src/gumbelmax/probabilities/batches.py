@@ -17,7 +17,7 @@ def is_recorded(*arguments: Any) -> bool:
     for given in arguments:
         if is_tensor(given):
             torch = sys.modules["torch"]
-            if torch.compiler.is_compiling() or (given.requires_grad and torch.is_grad_enabled()):
+            if torch.compiler.is_dynamo_compiling() or (given.requires_grad and torch.is_grad_enabled()):
                 return True
             if torch.autograd.forward_ad.unpack_dual(given).tangent is not None:
                 return True

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.distributions import Distribution, constraints
 
-from gumbelmax.arguments.seeds import Seed, Step
+from gumbelmax.arguments.seeds import Seed, Step, require_step
 from gumbelmax.torch.keys import tempered_keys
-from gumbelmax.torch.tensors import as_logits, as_tau, checked_step, is_readable, masks, require, validates, widened
+from gumbelmax.torch.tensors import as_logits, as_tau, is_readable, masks, require, validates, widened
 
 _LOGS = "_gumbelmax_logs"  # the attribute under which a Concrete sample keeps its logarithms
 
@@ -54,7 +54,7 @@ class _Relaxed(Distribution):
         logits = self.logits.expand(*sample_shape, *self.logits.shape)
         if not logits.numel():
             return logits.clone()
-        keys, _ = tempered_keys(logits, self.temperature, seed, checked_step(seed, step))
+        keys, _ = tempered_keys(logits, self.temperature, seed, require_step(seed, step))
         masked = masks(self.logits)
         return self._from_keys(keys if masked is None else keys.masked_fill(masked, -math.inf))
 

@@ -42,7 +42,7 @@ class _GlobalStreams(threading.local):
             self.seed = torch.from_numpy(self.streams.seeds.view(np.int64))
 
     def draw(self) -> Streams:
-        self.seed.random_(-(2**63), None)
+        self.seed.random_(2**63 - 1)
         return self.streams
 
 

@@ -5,13 +5,13 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils.data import Sampler
 
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_streams, as_word, drawn_seed
 from gumbelmax.sampling.indices import draw
-from gumbelmax.torch.tensors import GENERATORS
 
 
 class WeightedSampler(Sampler[int]):
@@ -79,7 +79,7 @@ class WeightedSampler(Sampler[int]):
         if self.num_samples < self.num_replicas:
             raise ValueError(f"num_samples is {self.num_samples}; it must be at least {self.num_replicas}")
         self.seed: Seed = seed
-        if seed is None or isinstance(seed, GENERATORS):
+        if seed is None or isinstance(seed, np.random.Generator | torch.Generator):
             if self.num_replicas > 1:
                 raise ValueError("replicas share one draw, so they need the same integer seed; pass seed=")
         else:

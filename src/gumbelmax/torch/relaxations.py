@@ -7,10 +7,10 @@ from torch import Tensor
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.seeds import Seed, Step
+from gumbelmax.arguments.seeds import Seed, Step, require_step
 from gumbelmax.sampling.indices import sample
 from gumbelmax.torch.keys import NothingToDraw, straight_through, tempered_keys
-from gumbelmax.torch.tensors import as_dim, as_tau, checked_step, require_floats, shared_seed, widened
+from gumbelmax.torch.tensors import as_dim, as_tau, require_floats, shared_seed, widened
 
 _CERTAIN = 50.0  # this many nats above the k-th key, an entry is at its cap in any row; and its weight fits float32
 # torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
@@ -53,7 +53,7 @@ def gumbel_softmax(
     require_floats(logits, "logits")
     if type(dim) is not int or dim != -1 or not logits.ndim:
         dim = as_dim(dim, logits, "logits")
-    tau, step = _row_tau(tau, logits, dim), checked_step(seed, step)
+    tau, step = _row_tau(tau, logits, dim), require_step(seed, step)
     rows = widened(logits if dim == -1 else logits.movedim(dim, -1))
     if not (count := rows.numel()):
         return _empty(logits, dim)
@@ -87,7 +87,7 @@ def relaxed_topk(
     """
     require_floats(logits, "logits")
     dim, k = as_dim(-1, logits, "logits"), as_count(k, "k")
-    tau, step, seed = _row_tau(tau, logits, dim), checked_step(seed, step), shared_seed(seed, logits)
+    tau, step, seed = _row_tau(tau, logits, dim), require_step(seed, step), shared_seed(seed, logits)
     try:
         winners = sample(logits=logits.detach(), k=k, seed=seed, step=step)
     except ValueError as error:

@@ -4,21 +4,20 @@ import math
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from gumbelmax.arguments.containers import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_integer
-from gumbelmax.arguments.seeds import Seed, Step, drawn_seed
+from gumbelmax.arguments.seeds import Seed, drawn_seed, torch_seed
 
-GENERATORS = torch.Generator, np.random.Generator
 _MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
 
 
 def is_readable(tensor: Tensor) -> bool:
     """Whether its values are at hand: on the CPU, and not being compiled or wrapped by `torch.func`."""
-    return tensor.is_cpu and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+    return tensor.is_cpu and not is_traced(tensor) and not torch._C._are_functorch_transforms_active()
 
 
 def require(good: Tensor, name: str, values: Tensor, remedy: str) -> None:
@@ -96,19 +95,8 @@ def masks(logs: Tensor) -> Tensor | None:
     return None if is_readable(logs) and logs.numel() and logs.detach().min() > -math.inf else logs == -math.inf
 
 
-def checked_step(seed: Seed, step: Step) -> Step:
-    """These functions run in training loops, where a forgotten step would reuse the noise."""
-    if step is not None:
-        return step
-    if seed is not None and not isinstance(seed, GENERATORS):
-        raise ValueError(
-            "a fixed seed needs step=, such as the iteration: with the same noise at every call, a loop is biased"
-        )
-    return 0
-
-
 def shared_seed(seed: Seed, like: Tensor) -> Seed:
     """A seed that gives the same noise twice."""
-    if seed is None and (not like.is_cpu or torch.compiler.is_compiling()):
-        return torch.randint(0, 2**63 - 1, (), device=like.device)
-    return drawn_seed(seed, follow_torch=True)
+    if is_traced(like):
+        return torch_seed(None, like.device) if seed is None else drawn_seed(seed)
+    return drawn_seed(seed, follow_torch=True, card=like.device if is_card(like.device) else None)
