@@ -21,7 +21,8 @@ def row(name: str, target: str, call: Call, rivals: dict[str, Call], per: int = 
     seconds = {who: median(times) / per for who, times in compare({"ours": call}, rivals).items()}
     ours, rival = seconds.pop("ours"), min(seconds, key=seconds.__getitem__)
     ROWS.append({"work": name, "seconds": ours, "ratios": {who: time / ours for who, time in seconds.items()}})
-    shown = f"{duration(ours)} | {duration(seconds[rival])}, {rival} | {seconds[rival] / ours:.1f}x"
+    against_torch = f"{seconds['torch'] / ours:.1f}x" if "torch" in seconds else ""
+    shown = f"{duration(ours)} | {duration(seconds[rival])}, {rival} | {seconds[rival] / ours:.1f}x | {against_torch}"
     print(f"| {name} | {shown} | {target} |", flush=True)
 
 
@@ -90,6 +91,12 @@ def other_relaxations() -> None:
         row(f"`Concrete`, a sample and its density, {size}", "", ours, {"torch": theirs})
 
 
+def compiled_softmax() -> None:
+    logits, functions = torch.randn(2048, 1500), (gm.torch.gumbel_softmax, gumbel_softmax, from_uniforms)
+    ours, theirs, by_hand = (both_ways(torch.compile(partial(f, tau=0.5), fullgraph=True), logits) for f in functions)
+    row("`gumbel_softmax`, 2,048 x 1,500, all compiled", "", ours, {"torch": theirs, "by hand": by_hand})
+
+
 def sampled_exposure(logits, rank_weights, relevance, draws=100):
     """The score-function estimate of the same gradient, from sampled rankings."""
     logits = logits.detach().requires_grad_()
@@ -124,8 +131,8 @@ def samplers() -> None:
 
 
 def main() -> None:
-    print("| work | gumbelmax | fastest rival | ratio | target |\n|---|---|---|---|---|")
-    for section in softmaxes, other_relaxations, exposures, samplers:
+    print("| work | gumbelmax | fastest rival | ratio | against torch's own | target |\n|---|---|---|---|---|---|")
+    for section in softmaxes, compiled_softmax, other_relaxations, exposures, samplers:
         section()
     host = machine(["gumbelmax", "numba", "numpy", "torch"])
     print(host, "stored in", store("gradients", {"machine": host, "workloads": ROWS}))

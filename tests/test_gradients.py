@@ -154,13 +154,14 @@ def test_changes_between_the_passes_cannot_corrupt_a_gradient():
         result.backward()
 
 
-def test_func_grad_and_compile_give_the_same_gradient():
+def test_func_transforms_and_compile_give_the_same_gradient():
     def reward(logits):
         return gm.exposure(logits=2 * logits, rank_weights=[1, 0.5]).square().sum()
 
     logits = leaf(VALUES)
     (expected,) = grad(reward(logits), logits)
     torch.testing.assert_close(torch.func.grad(reward)(logits.detach()), expected)
+    torch.testing.assert_close(torch.vmap(torch.func.jacrev(reward))(logits.detach()), expected)
     torch.testing.assert_close(grad(torch.compile(reward, backend="eager")(logits), logits)[0], expected)
 
 
@@ -171,5 +172,7 @@ def test_missing_derivatives_are_refused_and_never_zero():
         (first.square().sum() + logits.sum()).backward()
     with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
         gm.inclusion_probabilities(forward_ad.make_dual(torch.ones(2), torch.ones(2)))
+    with pytest.raises(TypeError, match="rank_weights is a list of tensors"):
+        gm.exposure(logits=logits, rank_weights=[leaf(1.0)])
     with pytest.raises(ValueError, match="6,000 ranks is over the limit"):
         gm.inclusion_probabilities(leaf([1.0] * 9000), 6000).sum().backward()

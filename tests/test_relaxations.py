@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import reference
 import torch
+from card import DEVICE, on_card
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate
@@ -16,7 +17,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 
 import gumbelmax as gm
-from gumbelmax.torch import Concrete, LogConcrete, PlackettLuce, gumbel_softmax, keys, relaxed_topk
+from gumbelmax.torch import Concrete, LogConcrete, PlackettLuce, gumbel_softmax, keys, relaxed_topk, score_function_loss
 
 FIXED = {"seed": 3, "step": 1}
 INF = math.inf
@@ -154,10 +155,73 @@ def test_checkpointing_replays_the_noise(route, reentrant):
     assert_close(*gradients)
 
 
+def relaxations(logits, tau, **address):
+    point, ranking = Concrete(tau, logits=logits), PlackettLuce(k=2, logits=logits)
+    drawn = ranking.sample(**address)
+    log_probs = logits.log_softmax(-1).gather(-1, drawn)
+    return (
+        gumbel_softmax(logits, tau, **address),
+        gumbel_softmax(logits, tau, True, 0, **address),
+        relaxed_topk(logits, 3, tau=tau, hard=True, **address),
+        point.log_prob(point.rsample(**address)),
+        ranking.log_prob(drawn),
+        score_function_loss(drawn * tau, log_probs, replace=False),
+    )
+
+
+def with_gradients(function, *inputs, **address):
+    results = function(*inputs, **address)
+    return results, grad(sum(result.square().sum() for result in results), inputs)
+
+
+def test_one_compiled_graph_gives_the_eager_results():
+    inputs = normal(4, 9).requires_grad_(), normal().exp().requires_grad_()
+    compiled = torch.compile(relaxations, fullgraph=True, backend="aot_eager")
+    assert_close(with_gradients(compiled, *inputs, **FIXED), with_gradients(relaxations, *inputs, **FIXED))
+
+
+def test_compiled_checkpoints_draw_fresh_noise_and_replay_it():
+    @torch.compile(fullgraph=True, backend="aot_eager")
+    def twice(logits, tau):
+        return checkpoint(gumbel_softmax, logits, tau, use_reentrant=False), gumbel_softmax(logits, tau)
+
+    logits = normal(9).requires_grad_()
+    for tau in 1.0, 0.5, 0.25:
+        first, second = twice(logits, tau)
+        assert not first.equal(second)
+        assert_close(grad(first[0], logits)[0], first[0] * (torch.eye(9)[0] - first) / tau)
+
+
+def test_the_triton_kernels_give_the_results_of_the_cpu(monkeypatch):
+    inputs = normal(4, 9).requires_grad_(), normal().exp().requires_grad_()
+    expected = with_gradients(relaxations, *inputs, **FIXED)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    with on_card():
+        got = with_gradients(relaxations, *(value.to(DEVICE) for value in inputs), **FIXED)
+    assert_close(got, expected, check_device=False)
+
+
+def test_no_value_is_read_from_a_device():
+    logits, tau = (torch.ones(shape, device="meta", requires_grad=True) for shape in ((4, 9), (4, 1)))  # they have none
+    point = Concrete(tau, logits)
+    total = gumbel_softmax(logits, tau, True, **FIXED).sum() + point.log_prob(point.rsample(**FIXED)).sum()
+    total = total + PlackettLuce(logits).log_prob(logits[:, :2].long()).sum()
+    assert grad(total + score_function_loss(logits, logits, replace=False), logits)[0].shape == (4, 9)
+
+
+def test_vmap_follows_its_randomness_setting():
+    def three(logits):
+        return torch.cat((gumbel_softmax(logits), relaxed_topk(logits, 2), PlackettLuce(logits=logits).sample()))
+
+    for randomness, distinct in ("same", 1), ("different", 5):
+        assert len(torch.vmap(three, randomness=randomness)(torch.zeros(5, 4)).unique(dim=0)) == distinct
+
+
 def test_func_transforms_and_inference_mode():
     logits = normal(5).requires_grad_()
     expected = torch.autograd.functional.jacobian(lambda logits: gumbel_softmax(logits, **FIXED), logits)
     assert_close(torch.func.jacrev(lambda logits: gumbel_softmax(logits, hard=True, **FIXED))(logits), expected)
+    assert_close(torch.func.jacfwd(lambda logits: relaxed_topk(logits, 1, **FIXED))(logits), expected)
     with torch.inference_mode():
         assert gumbel_softmax(logits, hard=True).sum() == 1
 

@@ -1,7 +1,7 @@
 """Put a function of this package, and its pullback, in torch's graph."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,22 @@ class _Call(NamedTuple):
         return self.constants | dict(zip(self.names, tensors, strict=True))
 
 
-class _Result(torch.autograd.Function):
+class Looped(torch.autograd.Function):
+    """A step that reads its tensors' values. `torch.func` unwraps them for it, and `vmap` runs it in a loop."""
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:
+        pairs = list(zip(inputs, in_dims, strict=True))
+        results = [
+            cls.apply(*(value.select(dim, at) if isinstance(dim, int) else value for value, dim in pairs))
+            for at in range(info.batch_size)
+        ]
+        if isinstance(results[0], torch.Tensor):
+            return torch.stack(results), 0
+        return tuple(None if parts[0] is None else torch.stack(parts) for parts in zip(*results, strict=True)), 0
+
+
+class _Result(Looped):
     @staticmethod
     def forward(call: _Call, *tensors: torch.Tensor) -> torch.Tensor:
         result = call.function(**call.arguments(tensors))  # nothing is recorded here, so it takes the plain route
@@ -38,7 +53,7 @@ class _Result(torch.autograd.Function):
         raise NotImplementedError(f"{ctx.call.function.__name__} has no forward-mode derivative; use backward()")
 
 
-class _Gradients(torch.autograd.Function):
+class _Gradients(Looped):
     """A step of its own, since under `once_differentiable` a second derivative can silently come out as zero."""
 
     @staticmethod
@@ -58,10 +73,18 @@ class _Gradients(torch.autograd.Function):
         raise NotImplementedError(f"{ctx.function_name} has no second derivative; detach its gradient")
 
 
+def _copied(value: Any, name: str) -> Any:
+    """torch notices only changes to tensors between the two passes, so other arguments are copied."""
+    if isinstance(value, list | tuple):
+        return [_copied(part, name) for part in value]
+    if isinstance(value, torch.Tensor) and value.requires_grad:
+        raise TypeError(f"{name} is a list of tensors that need a gradient; join them with torch.stack")
+    return copy.deepcopy(value) if isinstance(value, Sized) else value
+
+
 def _apply(function: Callable[..., Any], pullback: Callable[..., Any], arguments: dict[str, Any]) -> torch.Tensor:
     tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
-    # Copied, because torch notices only changes to tensors between the two passes.
-    constants = {name: copy.deepcopy(value) for name, value in arguments.items() if name not in tensors}
+    constants = {name: _copied(value, name) for name, value in arguments.items() if name not in tensors}
     return _Result.apply(_Call(function, pullback, constants, tuple(tensors)), *tensors.values())
 
 

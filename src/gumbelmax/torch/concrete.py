@@ -13,7 +13,7 @@ from torch.distributions import Distribution, constraints
 
 from gumbelmax.arguments.seeds import Seed, Step, require_step
 from gumbelmax.torch.keys import tempered_keys
-from gumbelmax.torch.tensors import as_logits, as_tau, is_readable, masks, require, validates, widened
+from gumbelmax.torch.tensors import as_logits, as_tau, is_readable, masks, require, require_floats, validates, widened
 
 _LOGS = "_gumbelmax_logs"  # the attribute under which a Concrete sample keeps its logarithms
 
@@ -95,6 +95,7 @@ class LogConcrete(_Relaxed):
     support = constraints.real_vector
 
     def log_prob(self, value: Tensor) -> Tensor:
+        require_floats(value, "value")
         if self._validate_args:
             self._validate_sample(value)
         return self._log_density(widened(value), of_logs=True)
@@ -129,6 +130,7 @@ class Concrete(_Relaxed):
 
         A copy of it has lost them, and is refused if an unmasked item is 0; `LogConcrete` has no such limit.
         """
+        require_floats(value, "value")
         kept, point = getattr(value, _LOGS, None), widened(value)
         if self._validate_args and (kept is None or value.shape[-1:] != self.event_shape):
             self._validate_sample(value)  # not for samples: a long one's rounded sum can miss torch's tolerance

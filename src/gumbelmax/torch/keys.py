@@ -20,7 +20,7 @@ from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.noise import gumbel_noise
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import beside_busy_threads, run_all, threads_for
-from gumbelmax.torch.tensors import is_readable
+from gumbelmax.torch.tensors import drawn, is_readable
 
 _FROZEN = 1e-19  # stands for tau 0: it parts float64 keys entirely, and its inverse square fits float32
 _SHARP = 1e-4  # below this tau, the error of float32 noise could show
@@ -127,10 +127,14 @@ def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:
         return draw(Distribution(None, values), 1, streams)
 
 
+def _noise(logits: Tensor, **address: Any) -> Tensor:
+    return gumbel_noise(tuple(logits.shape), like=logits, **address)
+
+
 def _plain_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, origin: Tensor | None) -> tuple[Tensor, Tensor]:
     fixed = logits.detach()
     base = fixed.amax(-1, keepdim=True) if origin is None else fixed.gather(-1, origin)
-    keys = logits - base.double() + gumbel_noise(tuple(logits.shape), seed=seed, step=step, like=fixed)
+    keys = logits - base.double() + drawn(_noise, logits, seed, step)
     origin = keys.detach().argmax(-1, keepdim=True) if origin is None else origin
     # Measured from the origin in float64, keys keep their order around it when they are narrowed.
     keys = (keys - keys.detach().gather(-1, origin)).to(logits.dtype)

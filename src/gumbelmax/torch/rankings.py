@@ -12,7 +12,7 @@ from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, require_step
 from gumbelmax.probabilities.outcomes import ranking_log_prob
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch.tensors import as_logits, is_readable, validates
+from gumbelmax.torch.tensors import as_logits, drawn, is_readable, validates
 
 _NOTHING = -1e300  # stands for -inf, whose gradient in a log-sum-exp is NaN
 
@@ -90,8 +90,10 @@ class PlackettLuce(Distribution):
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Equal to `sample` on logits expanded to `sample_shape`. An integer seed requires a step."""
-        logits, step = self.logits.detach().expand(*sample_shape, *self.logits.shape), require_step(seed, step)
-        return sample(logits=logits, k=self.k, temperature=self._temperature, seed=seed, step=step, fill=-1)
+        return drawn(self._draw, self.logits.expand(*sample_shape, *self.logits.shape), seed, require_step(seed, step))
+
+    def _draw(self, logits: Tensor, **address: Any) -> Tensor:
+        return sample(logits=logits, k=self.k, temperature=self._temperature, fill=-1, **address)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-probability that the first draws are `value`, which may be of any length and padded with -1."""

@@ -10,7 +10,7 @@ from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, require_step
 from gumbelmax.sampling.indices import sample
 from gumbelmax.torch.keys import NothingToDraw, straight_through, tempered_keys
-from gumbelmax.torch.tensors import as_dim, as_tau, require_floats, shared_seed, widened
+from gumbelmax.torch.tensors import as_dim, as_tau, drawn, require_floats, shared_seed, widened
 
 _CERTAIN = 50.0  # this many nats above the k-th key, an entry is at its cap in any row; and its weight fits float32
 # torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
@@ -43,7 +43,8 @@ def gumbel_softmax(
     dim
         The axis of the items.
     seed, step
-        As in `sample`. None follows `torch.manual_seed`. An integer seed requires a step.
+        As in `sample`. None follows `torch.manual_seed`. An integer seed requires a step. Activation checkpointing
+        does not rewind a `Generator`, so there use None or an integer.
 
     Examples
     --------
@@ -89,7 +90,7 @@ def relaxed_topk(
     dim, k = as_dim(-1, logits, "logits"), as_count(k, "k")
     tau, step, seed = _row_tau(tau, logits, dim), require_step(seed, step), shared_seed(seed, logits)
     try:
-        winners = sample(logits=logits.detach(), k=k, seed=seed, step=step)
+        winners = drawn(lambda logits, **address: sample(logits=logits, k=k, **address), logits, seed, step)
     except ValueError as error:
         raise ValueError(str(error).partition(", pass replace=True")[0]) from None
     if not winners.numel():

@@ -1,6 +1,7 @@
 """Check tensor arguments. Values are checked only where reading them costs no wait for a device."""
 
 import math
+from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
@@ -11,6 +12,7 @@ from gumbelmax.arguments.containers import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_integer
 from gumbelmax.arguments.seeds import Seed, drawn_seed, torch_seed
+from gumbelmax.probabilities.autograd import Looped
 
 _MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
 
@@ -60,7 +62,7 @@ def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
         return tau
     if not isinstance(tau, Real) or isinstance(tau, bool):
         raise TypeError(f"{name} is {tau!r}; it must be a number or a tensor")
-    if not 0 <= float(tau) <= _MAX_TAU:
+    if tau < 0 or not tau <= _MAX_TAU:
         raise ValueError(f"{name} is {tau}; {remedy}")
     return float(tau)
 
@@ -97,6 +99,23 @@ def masks(logs: Tensor) -> Tensor | None:
 
 def shared_seed(seed: Seed, like: Tensor) -> Seed:
     """A seed that gives the same noise twice."""
-    if is_traced(like):
+    if is_traced(like) or torch._C._are_functorch_transforms_active():
         return torch_seed(None, like.device) if seed is None else drawn_seed(seed)
     return drawn_seed(seed, follow_torch=True, card=like.device if is_card(like.device) else None)
+
+
+class _Constant(Looped):
+    @staticmethod
+    def forward(function: Callable[..., Tensor], logits: Tensor, seed: Seed, step: Any) -> Tensor:
+        return function(logits, seed=seed, step=step)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.mark_non_differentiable(output)
+
+
+def drawn(function: Callable[..., Tensor], logits: Tensor, seed: Seed, step: Any) -> Tensor:
+    """Call a sampling function, which has no gradient, in a way that also works inside `torch.func`."""
+    if is_traced(logits) or not torch._C._are_functorch_transforms_active():
+        return function(logits.detach(), seed=seed, step=step)
+    return _Constant.apply(function, logits.detach(), shared_seed(seed, logits), step)
