@@ -110,7 +110,7 @@ def test_a_big_batch_in_any_dtype_gives_each_row_its_own_gradient(function):
     if "items" in function.keywords:
         function = partial(function, items=[1, 3])
     elif function.func in (gm.ranking_log_prob, gm.subset_log_prob):
-        function = partial(function, **dict.fromkeys(function.keywords, [[[[0, 2]]], [[[4, 1]]]]))
+        function = partial(function, **{key: [[[[0, 2]]], [[[4, 1]]]] for key in function.keywords})
     logits = torch.randn(3, 900, 5, generator=torch.Generator().manual_seed(0)).bfloat16().requires_grad_()
     row = logits[2:, 777:778].detach().double().requires_grad_()
     whole, alone = (grad(function(logits=given).square().sum(), given)[0] for given in (logits, row))

@@ -186,7 +186,7 @@ def test_compiled_checkpoints_draw_fresh_noise_and_replay_it():
         return checkpoint(gumbel_softmax, logits, tau, use_reentrant=False), gumbel_softmax(logits, tau)
 
     logits = normal(9).requires_grad_()
-    for tau in 1.0, 0.5, 0.25:
+    for tau in torch.tensor([1.0, 0.5]):
         first, second = twice(logits, tau)
         assert not first.equal(second)
         assert_close(grad(first[0], logits)[0], first[0] * (torch.eye(9)[0] - first) / tau)

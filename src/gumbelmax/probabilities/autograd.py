@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Put a function of this package, and its pullback, in torch's graph."""
 
 import copy

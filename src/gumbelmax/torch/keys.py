@@ -1,4 +1,5 @@
-"""The race's keys over a temperature, with gradients: from a kernel on the CPU, and else from plain torch operations."""
+# mypy: allow-untyped-calls
+"""The race's keys over a temperature, with gradients: from a kernel on the CPU, or from plain torch operations."""
 
 import math
 import threading
@@ -52,7 +53,7 @@ _global_streams = _GlobalStreams()
 def tempered_keys(
     logits: Tensor, tau: Any, seed: Seed, step: Step, *, origin: Tensor | None = None, winners: bool = False
 ) -> tuple[Tensor, Any]:
-    """Return `(logits + noise) / tau` less a constant for each row and, if asked for, the winners for `straight_through`.
+    """Return `(logits + noise) / tau` less a constant a row and, if asked for, the winners for `straight_through`.
 
     Logits are float32 or float64. With `origin`, a column of items, their keys are 0. A masked item's key may be
     merely hugely negative. A negative tau, which cannot be refused without waiting for a device, gives NaN.
@@ -115,7 +116,7 @@ def _temper(values: NDArray[Any], centre: bool, coldness: float, streams: Stream
 
     with beside_busy_threads():
         threads = min(threads_for(_NANOSECONDS * values.size), torch.get_num_threads())
-    return all(run_all(work, cut(*values.shape, threads, whole_rows=True), threads))
+    return all(run_all(work, cut(len(values), values.shape[1], threads, whole_rows=True), threads))
 
 
 def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:

@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """The law of the race's order."""
 
 import math

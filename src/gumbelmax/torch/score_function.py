@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Unbiased gradients of an expected loss, from the losses and log-probabilities of a few draws."""
 
 import math

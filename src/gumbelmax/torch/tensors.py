@@ -1,3 +1,4 @@
+# mypy: allow-untyped-calls
 """Check tensor arguments. Values are checked only where reading them costs no wait for a device."""
 
 import math
