@@ -161,7 +161,7 @@ def relaxations(logits, tau, **address):
     log_probs = logits.log_softmax(-1).gather(-1, drawn)
     return (
         gumbel_softmax(logits, tau, **address),
-        gumbel_softmax(logits, tau, True, 0, **address),
+        gumbel_softmax(logits, 0.4, True, 0, **address),
         relaxed_topk(logits, 3, tau=tau, hard=True, **address),
         point.log_prob(point.rsample(**address)),
         ranking.log_prob(drawn),
@@ -178,6 +178,16 @@ def test_one_compiled_graph_gives_the_eager_results():
     inputs = normal(4, 9).requires_grad_(), normal().exp().requires_grad_()
     compiled = torch.compile(relaxations, fullgraph=True, backend="aot_eager")
     assert_close(with_gradients(compiled, *inputs, **FIXED), with_gradients(relaxations, *inputs, **FIXED))
+
+
+def test_compiled_code_keeps_the_kernel_with_its_masks_and_checks_as_tau_falls():
+    compiled = torch.compile(gumbel_softmax, fullgraph=True, backend="aot_eager")
+    logits = torch.tensor([0.0, 1.0, -INF], requires_grad=True)
+    for step in range(12):  # more than torch recompiles
+        ours, eager = (function(logits, 0.9**step, seed=1, step=step) for function in (compiled, gumbel_softmax))
+        assert_close((ours, grad(ours[0], logits)), (eager, grad(eager[0], logits)))
+    with pytest.raises(ValueError, match=r"logits\[2\] is inf"):
+        compiled(-logits, 0.5, seed=1, step=3)
 
 
 def test_compiled_checkpoints_draw_fresh_noise_and_replay_it():

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gumbelmax.arguments.containers import is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels import short_rows
@@ -17,11 +18,12 @@ from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.tempering import KEY_LIMIT, mark_winners, temper_long_rows, temper_short_rows
 from gumbelmax.kernels.values import Law
-from gumbelmax.sampling.indices import draw
+from gumbelmax.sampling.compiled import _call, _split
+from gumbelmax.sampling.indices import draw, sample
 from gumbelmax.sampling.noise import gumbel_noise
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import beside_busy_threads, run_all, threads_for
-from gumbelmax.torch.tensors import drawn, is_readable
+from gumbelmax.torch.tensors import drawn, is_readable, shared_seed
 
 _FROZEN = 1e-19  # stands for tau 0: it parts float64 keys entirely, and its inverse square fits float32
 _SHARP = 1e-4  # below this tau, the error of float32 noise could show
@@ -61,6 +63,8 @@ def tempered_keys(
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise NotImplementedError("torch.jit.trace cannot record the noise; use torch.compile")
     if not is_readable(logits):
+        if is_traced(logits) and logits.is_cpu and origin is None and isinstance(tau, float) and tau >= _SHARP:
+            return _compiled_keys(logits, tau, shared_seed(seed, logits), step, winners)
         return _plain_keys(logits, tau, seed, step, origin)
     if seed is None and type(step) is int and not step:
         streams = _global_streams.draw()
@@ -126,6 +130,26 @@ def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:
         return winners
     with beside_busy_threads():
         return draw(Distribution(None, values), 1, streams)
+
+
+@torch.library.custom_op("gumbelmax::centred_keys", mutates_args=())
+def _centred_keys(logits: Tensor, seed: Tensor | None, step: Tensor | None, high: int, low: int, at: int) -> Tensor:
+    """The CPU's kernel, in a form that torch.compile can trace. The other arguments come from `_split`."""
+    try:
+        return _call(tempered_keys, (seed, step), (high, low, at), logits=logits.detach(), tau=1.0)[0]
+    except NothingToDraw:
+        pass
+    Distribution(None, logits).refuse(1)
+
+
+_centred_keys.register_fake(lambda logits, *_: logits.new_empty(logits.shape))
+_centred_keys.register_autograd(lambda ctx, cotangent: (cotangent, *[None] * 5))
+
+
+def _compiled_keys(logits: Tensor, tau: float, seed: Seed, step: Step, winners: bool) -> tuple[Tensor, Any]:
+    tensors, words = _split(seed, step, logits.device)
+    keys = _centred_keys(logits, *tensors, *words) / tau
+    return keys, sample(logits=logits.detach(), k=1, seed=seed, step=step) if winners else None
 
 
 def _noise(logits: Tensor, **address: Any) -> Tensor:
