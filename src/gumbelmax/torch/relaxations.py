@@ -107,7 +107,7 @@ def relaxed_topk(
 
 
 def _row_tau(tau: Any, logits: Tensor, dim: int) -> Any:
-    """`tau` for the logits with their items last. One value becomes a float or has no axes."""
+    """`tau` for the logits with their items last. One value becomes a float, or a tensor with no axes."""
     tau = as_tau(tau, "tau", dim)
     if not isinstance(tau, Tensor) or not tau.ndim:
         return tau
