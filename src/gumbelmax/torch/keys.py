@@ -3,6 +3,7 @@
 
 import math
 import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -133,22 +134,22 @@ def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:
 
 
 @torch.library.custom_op("gumbelmax::centred_keys", mutates_args=())
-def _centred_keys(logits: Tensor, seed: Tensor | None, step: Tensor | None, high: int, low: int, at: int) -> Tensor:
+def _centred_keys(logits: Tensor, seed: Tensor | None, step: Tensor | None, words: Sequence[int]) -> Tensor:
     """The CPU's kernel, in a form that torch.compile can trace. The other arguments come from `_split`."""
     try:
-        return _call(tempered_keys, (seed, step), (high, low, at), logits=logits.detach(), tau=1.0)[0]
+        return _call(tempered_keys, (seed, step), words, logits=logits.detach(), tau=1.0)[0]
     except NothingToDraw:
         pass
     Distribution(None, logits).refuse(1)
 
 
 _centred_keys.register_fake(lambda logits, *_: logits.new_empty(logits.shape))
-_centred_keys.register_autograd(lambda ctx, cotangent: (cotangent, *[None] * 5))
+_centred_keys.register_autograd(lambda ctx, cotangent: (cotangent, None, None, None))
 
 
 def _compiled_keys(logits: Tensor, tau: float, seed: Seed, step: Step, winners: bool) -> tuple[Tensor, Any]:
     tensors, words = _split(seed, step, logits.device)
-    keys = _centred_keys(logits, *tensors, *words) / tau
+    keys = _centred_keys(logits, *tensors, words) / tau
     return keys, sample(logits=logits.detach(), k=1, seed=seed, step=step) if winners else None
 
 
