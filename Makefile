@@ -18,6 +18,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/tables.py
 	$(BIN)/python benchmarks/probabilities.py
 	$(BIN)/python benchmarks/language.py
+	$(BIN)/python benchmarks/gradients.py
 	$(BIN)/python benchmarks/search.py
 	$(BIN)/python benchmarks/lab.py
 	cd benchmarks && ../$(BIN)/python -m sweep

@@ -97,3 +97,16 @@ def test_race_checks_k_and_takes_empty_cases():
         gm.race(WEIGHTS, 8)
     assert gm.race(WEIGHTS, 0, seed=0).threshold == gm.race(WEIGHTS, 1, seed=0).keys[0]
     assert gm.race(np.ones((0, 5)), 2).keys.shape == (0, 2)
+
+
+@pytest.mark.parametrize("name", ["weights", "logits"])
+def test_an_estimates_gradient_is_unbiased(name):
+    given = torch.tensor([3.0, 1, 0 if name == "weights" else -np.inf, 0.5, 2], dtype=torch.float64, requires_grad=True)
+    costs, rows = torch.tensor([1.0, -2, 9, 4, 0]), given.expand(20_000, -1).clone()
+    draws = gm.race(**{name: rows}, k=3, temperature=2.0, seed=1)
+    (slopes,) = torch.autograd.grad(draws.estimate(costs[draws.items]).sum(), rows)
+    tempered = given.clamp_min(1e-99).sqrt() if name == "weights" else (given / 2).exp()
+    (exact,) = torch.autograd.grad((tempered * costs).sum() / tempered.sum(), given)
+    assert all(reference.has_mean(slopes[:, item], exact[item].item()) for item in (0, 1, 3, 4))
+    assert not slopes[:, 2].any()
+    assert torch.equal(draws.keys, gm.race(**{name: rows.detach()}, k=3, temperature=2.0, seed=1).keys)

@@ -60,6 +60,11 @@ PINNED = {
         [[4, 6, 6], [0, 0, 5]],
     ),
     "posterior noise": (lambda: gm.posterior_noise([0.0, 1.0], 0, seed=1).round(9), [0.558251127, -1.1789356]),
+    "a relaxed draw": (
+        lambda: gm.torch.gumbel_softmax(torch.zeros(3).double(), seed=1, step=0).numpy().round(9),
+        [0.223761102, 0.219690577, 0.556548321],
+    ),
+    "an epoch": (lambda: list(gm.torch.WeightedSampler(WEIGHTS, 5, seed=0)), [634, 718, 538, 712, 190]),
     "jumps": (
         lambda: gm.simulate_jumps(lambda state: [1, 2, 3], lambda state, event: event, 0, 1, seed=1).events,
         [2, 1, 0, 1, 2, 2, 0, 2, 2],

@@ -138,7 +138,9 @@ def cells() -> Iterator[Cell]:
     for function in ("inclusion_probabilities", "placement_probabilities", "exposure"):
         yield from (cell(function, "k=10", size, chances, function, 10) for size in (2, 100, *powers(4, 7)))
         yield from (cell(function, "k=100", size, chances, function, 100) for size in powers(3, 5))
-    yield from (cell("inclusion_probabilities", "k=n/10", n, chances, "inclusion_probabilities", n // 10) for n in powers(4, 7))
+    yield from (
+        cell("inclusion_probabilities", "k=n/10", n, chances, "inclusion_probabilities", n // 10) for n in powers(4, 7)
+    )
     for function, ordered in (("ranking_log_prob", True), ("subset_log_prob", False)):
         yield from (cell(function, "one row, k=10", n, outcome, n, 10, ordered) for n in (2, 100, 10**4, *powers(6, 7)))
         yield from (cell(function, "rows of 20, k=5", size, outcome, 20, 5, ordered) for size in powers(5, 6))

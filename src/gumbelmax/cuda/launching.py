@@ -28,7 +28,7 @@ def launch(kernel: Any, programs: int, first: torch.Tensor, *arguments: Any, **o
 
 
 def is_capturing() -> bool:
-    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()  # type: ignore[no-untyped-call]
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def parts(total: int, each: int) -> int:

@@ -128,7 +128,7 @@ def noise_of_ids(stream: Stream, hashes: Lanes) -> Lanes:
 
 
 @traced
-def _draw_bells(stream: Stream, start: Lanes) -> tuple[Bell, Pointer]:
+def draw_bells(stream: Stream, start: Lanes) -> tuple[Bell, Pointer]:
     bells = bell_of(stream, (start >> BLOCK_BITS) + lane_numbers())
     firsts, ringers = scratch(np.float64, WIDTH), scratch(np.uint64, WIDTH)
     firsts.store(bells.first)
@@ -151,7 +151,7 @@ def group_scratch() -> Pointer:
 @helper
 def draw_group(stream: Stream, start: int, count: int, out: Address) -> None:
     """Write the noise of `count` <= GROUP items from `start`, a multiple of BLOCK, in whole vectors."""
-    bells, words = _draw_bells(stream, start)
+    bells, words = draw_bells(stream, start)
     for at in range(0, count, 2 * BLOCK):
         block = (start + at) >> BLOCK_BITS
         draw_words(stream, block, block + 1, after(words, at))

@@ -15,9 +15,9 @@ from gumbelmax.kernels.clocks import (
     BLOCK_BITS,
     GROUP,
     Bell,
-    _draw_bells,
     bell_of,
     close_exponential,
+    draw_bells,
     draw_words,
     noise_from,
 )
@@ -91,7 +91,7 @@ def temper_long_rows(logits: ValueRows, centre: bool, coldness: float, streams: 
         if not math.isfinite(top):
             return False
         for start in range(0, size, GROUP):
-            bells, words = _draw_bells(stream, start)
+            bells, words = draw_bells(stream, start)
             for at in range(0, min(GROUP, size - start), 2 * BLOCK):
                 block = (start + at) >> BLOCK_BITS
                 draw_words(stream, block, block + 1, after(words, at))

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """Put a function of this package, and its pullback, in torch's graph."""
 
 import copy

@@ -22,7 +22,7 @@ from gumbelmax.sampling.alias import draws_from
 _WORD = 2**32  # an op's integers are signed, so a seed travels in halves
 
 
-def _split(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | None], list[int]]:
+def split_address(seed: Seed, step: Step, device: torch.device) -> tuple[list[Tensor | None], list[int]]:
     """A seed and a step as an op takes them: each a tensor, or else integers."""
     seed = torch_seed(seed, device) if seed is None else drawn_seed(seed)
     steps, whole_step = _as_argument(step, "step", 0, as_integer)
@@ -43,20 +43,17 @@ def _as_argument(value: Any, name: str, spare: Any, convert: Any = None) -> tupl
     if isinstance(value, Tensor | np.ndarray):
         return torch.as_tensor(value).detach(), spare
     if isinstance(value, list | tuple):
-        return torch.tensor(
-            converted(value) if convert else value, dtype=torch.int64 if convert else torch.float64
-        ), spare
+        dtype = torch.int64 if convert else torch.float64
+        return torch.tensor(converted(value) if convert else value, dtype=dtype), spare
     return None, as_integer(value, name) if convert else value
 
 
-def _call(function: Callable[..., Any], tensors: Sequence[Tensor | None], words: Sequence[int], **more: Any) -> Any:
+def call_with(function: Callable[..., Any], tensors: Sequence[Tensor | None], words: Sequence[int], **more: Any) -> Any:
     step, is_flat, *halves = words
     seeds = [high * _WORD + low for high, low in zip(halves[::2], halves[1::2], strict=True)]
-    token = IN_COMPILED_CODE.set(True)
+    seed, token = seeds if is_flat else _either(tensors[0], seeds[0]), IN_COMPILED_CODE.set(True)
     try:
-        return function(
-            seed=seeds if is_flat else _either(tensors[0], seeds[0]), step=_either(tensors[1], step), **more
-        )
+        return function(seed=seed, step=_either(tensors[1], step), **more)
     finally:
         IN_COMPILED_CODE.reset(token)
 
@@ -94,7 +91,7 @@ def _sample(
     words: Sequence[int],
 ) -> Tensor:
     law = _named(values, is_logits, heat, temperature, axis)
-    return _call(gm.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
+    return call_with(gm.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
 
 
 @_sample.register_fake
@@ -104,7 +101,7 @@ def _(values: Tensor, is_logits: bool, heat: Any, temperature: float, axis: int,
 
 def sample(law: tuple[Any, ...], k: Any, replace: bool, fill: Any, seed: Seed, step: Step) -> Tensor:
     law, k = _law(*law), None if k is None else as_count(k, "k")
-    return _sample(*law, k, bool(replace), fill, *_split(seed, step, law[0].device))
+    return _sample(*law, k, bool(replace), fill, *split_address(seed, step, law[0].device))
 
 
 @torch.library.custom_op("gumbelmax::race", mutates_args=())
@@ -118,7 +115,7 @@ def _race(
     tensors: Sequence[Tensor | None],
     words: Sequence[int],
 ) -> list[Tensor]:
-    draws = _call(gm.race, tensors, words, k=k, **_named(values, is_logits, heat, temperature, axis))
+    draws = call_with(gm.race, tensors, words, k=k, **_named(values, is_logits, heat, temperature, axis))
     fields = draws.items, draws.keys, draws.log_probs, draws.threshold, draws._log_inclusion
     return [field.clone(memory_format=torch.contiguous_format) for field in fields]
 
@@ -131,7 +128,9 @@ def _(values: Tensor, is_logits: bool, heat: Any, temperature: float, axis: int,
 
 def race(law: tuple[Any, ...], k: Any, seed: Seed, step: Step) -> Draws:
     law = _law(*law)
-    items, keys, log_probs, threshold, inclusion = _race(*law, as_count(k, "k"), *_split(seed, step, law[0].device))
+    items, keys, log_probs, threshold, inclusion = _race(
+        *law, as_count(k, "k"), *split_address(seed, step, law[0].device)
+    )
     return Draws(items, keys, log_probs, threshold, inclusion, law[4] % law[0].ndim, law[2] is not None or not law[3])
 
 
@@ -147,7 +146,7 @@ def _sample_tokens(
     words: Sequence[int],
 ) -> Tensor:
     given = dict(zip(SETTINGS, map(_either, options, (temperature, top_k, top_p, min_p)), strict=True))
-    return _call(gm.sample_tokens, tensors, words, logits=logits, **given)
+    return call_with(gm.sample_tokens, tensors, words, logits=logits, **given)
 
 
 @_sample_tokens.register_fake
@@ -162,12 +161,14 @@ def sample_tokens(logits: Any, given: dict[str, Any], seed: Seed, step: Step) ->
         option, number = _as_argument(value, name, off, as_integer if name == "top_k" else None)
         options.append(option)
         numbers.append(number)
-    return _sample_tokens(logits.detach(), options, *numbers, *_split(seed, require_step(seed, step), logits.device))
+    return _sample_tokens(
+        logits.detach(), options, *numbers, *split_address(seed, require_step(seed, step), logits.device)
+    )
 
 
 @torch.library.custom_op("gumbelmax::gumbel_noise", mutates_args=())
 def _gumbel_noise(like: Tensor, shape: Sequence[int], tensors: Sequence[Tensor | None], words: Sequence[int]) -> Tensor:
-    return _call(gm.gumbel_noise, tensors, words, shape=shape, like=like)
+    return call_with(gm.gumbel_noise, tensors, words, shape=shape, like=like)
 
 
 @_gumbel_noise.register_fake
@@ -176,14 +177,16 @@ def _(like: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
 
 
 def gumbel_noise(shape: tuple[int, ...], seed: Seed, step: Step, device: torch.device) -> Tensor:
-    return _gumbel_noise(torch.empty(0, device=device), shape, *_split(seed, step, device))
+    return _gumbel_noise(torch.empty(0, device=device), shape, *split_address(seed, step, device))
 
 
 @torch.library.custom_op("gumbelmax::alias_draws", mutates_args=())
 def _alias_draws(
     entries: Tensor, items: Tensor, shape: Sequence[int], tensors: Sequence[Tensor | None], words: Sequence[int]
 ) -> Tensor:
-    return _call(draws_from, tensors, words, entries=entries, items=items, shape=tuple(shape), device=entries.device)
+    return call_with(
+        draws_from, tensors, words, entries=entries, items=items, shape=tuple(shape), device=entries.device
+    )
 
 
 @_alias_draws.register_fake
@@ -192,4 +195,4 @@ def _(entries: Tensor, items: Tensor, shape: Sequence[int], *_: Any) -> Tensor:
 
 
 def alias_draws(entries: Any, items: Any, shape: tuple[int, ...], seed: Seed, step: Step, device: Any) -> Tensor:
-    return _alias_draws(entries, items, shape, *_split(seed, step, entries.device)).to(device)
+    return _alias_draws(entries, items, shape, *split_address(seed, step, entries.device)).to(device)

@@ -1,9 +1,12 @@
 """`race`: the winners with their keys, for estimation."""
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import is_traced, library_of
+from gumbelmax.arguments.containers import is_tensor, is_traced, library_of
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
@@ -30,7 +33,8 @@ def race(
     """Draw `k` items without replacement, as `sample` does, and return them with their keys and estimation weights.
 
     Its arguments mean what they do in `sample`, and `race(...).items` equals that result. The log-probabilities take
-    a second pass over the input, so use `sample` when indices are enough.
+    a second pass over the input, so use `sample` when indices are enough. Gradients reach a tensor through `keys` and
+    `log_probs`, which makes the gradient of `estimate` unbiased too.
 
     Examples
     --------
@@ -40,11 +44,34 @@ def race(
     >>> float(draws.threshold), draws.estimation_weights
     (-inf, array([1., 1., 1.]))
     """
-    if is_traced(weights if logits is None else logits if weights is None else None):
+    given = weights if logits is None else logits if weights is None else None
+    if is_traced(given):
         from gumbelmax.sampling import compiled
 
-        return compiled.race((weights, logits, temperature, axis), k, seed, step)
-    batch, k = Distribution(weights, logits, temperature, axis, stay=True), as_count(k, "k")
+        draws = compiled.race((weights, logits, temperature, axis), k, seed, step)
+    else:
+        draws = _race(Distribution(weights, logits, temperature, axis, stay=True), as_count(k, "k"), seed, step)
+    if is_tensor(given) and any(getattr(part, "requires_grad", False) for part in (given, temperature)):
+        return _with_gradients(draws, given, weights is None, temperature)
+    return draws
+
+
+def _with_gradients(draws: Draws, values: Any, is_logits: bool, temperature: Any) -> Draws:
+    """The same numbers, with the derivatives that the keys and log-probabilities have at fixed noise."""
+    torch, axis = library_of(values), draws._axis
+    if not (torch.is_grad_enabled() and draws.items.numel() and (is_tensor(temperature) or temperature)):
+        return draws
+    masked = values <= (-np.inf if is_logits else 0)
+    logits = values.masked_fill(masked, 1).double()  # an infinity would turn gradients into NaN
+    logits = logits if is_logits else logits.log()
+    gaps = logits - logits.detach().masked_fill(masked, -np.inf).amax(axis, keepdim=True)
+    log_probs = (gaps / temperature).masked_fill(masked, -np.inf).log_softmax(axis).gather(axis, draws.items)
+    keys = logits.gather(axis, draws.items) / temperature
+    changes = [(field - field.detach()).nan_to_num() for field in (keys, log_probs)]
+    return replace(draws, keys=draws.keys + changes[0], log_probs=draws.log_probs + changes[1])
+
+
+def _race(batch: Distribution, k: int, seed: Seed, step: Step) -> Draws:
     streams = as_streams(seed, step, batch.batch_shape, batch.device, batch.card)
     if k > batch.size and batch.rows:
         batch.refuse(k)

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """The law of `gumbel_softmax`, and of its logarithm (Maddison, Mnih and Teh, 2017).
 
 torch's own `RelaxedOneHotCategorical` has other noise, no masked items, and the wrong shape for a temperature a row.

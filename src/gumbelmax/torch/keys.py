@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """The race's keys over a temperature, with gradients: from a kernel on the CPU, or from plain torch operations."""
 
 import math
@@ -19,7 +18,7 @@ from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.tempering import KEY_LIMIT, mark_winners, temper_long_rows, temper_short_rows
 from gumbelmax.kernels.values import Law
-from gumbelmax.sampling.compiled import _call, _split
+from gumbelmax.sampling.compiled import call_with, split_address
 from gumbelmax.sampling.indices import draw, sample
 from gumbelmax.sampling.noise import gumbel_noise
 from gumbelmax.sampling.tiles import Tile, cut
@@ -135,9 +134,9 @@ def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:
 
 @torch.library.custom_op("gumbelmax::centred_keys", mutates_args=())
 def _centred_keys(logits: Tensor, seed: Tensor | None, step: Tensor | None, words: Sequence[int]) -> Tensor:
-    """The CPU's kernel, in a form that torch.compile can trace. The other arguments come from `_split`."""
+    """The CPU's kernel, in a form that torch.compile can trace. The other arguments come from `split_address`."""
     try:
-        return _call(tempered_keys, (seed, step), words, logits=logits.detach(), tau=1.0)[0]
+        return call_with(tempered_keys, (seed, step), words, logits=logits.detach(), tau=1.0)[0]
     except NothingToDraw:
         pass
     Distribution(None, logits).refuse(1)
@@ -148,7 +147,7 @@ _centred_keys.register_autograd(lambda ctx, cotangent: (cotangent, None, None, N
 
 
 def _compiled_keys(logits: Tensor, tau: float, seed: Seed, step: Step, winners: bool) -> tuple[Tensor, Any]:
-    tensors, words = _split(seed, step, logits.device)
+    tensors, words = split_address(seed, step, logits.device)
     keys = _centred_keys(logits, *tensors, words) / tau
     return keys, sample(logits=logits.detach(), k=1, seed=seed, step=step) if winners else None
 

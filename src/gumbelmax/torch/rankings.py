@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """The law of the race's order."""
 
 import math

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """Unbiased gradients of an expected loss, from the losses and log-probabilities of a few draws."""
 
 import math

@@ -1,4 +1,3 @@
-# mypy: allow-untyped-calls
 """Check tensor arguments. Values are checked only where reading them costs no wait for a device."""
 
 import math
