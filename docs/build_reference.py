@@ -61,7 +61,7 @@ def reference() -> str:
     index = ", ".join(f"[`{name}`](#{name.lower().replace('.', '')})" for name in public)
     head = [
         "# API reference",
-        "Built from the docstrings by `make reference`. Examples use the names unprefixed.",
+        "Built from the docstrings by `make reference`. Examples leave out the prefix `gm.`",
         index,
     ]
     return "\n\n".join([*head, *(part for entry in public.items() for part in entries(*entry))]) + "\n"

@@ -107,6 +107,6 @@ def test_an_estimates_gradient_is_unbiased(name):
     (slopes,) = torch.autograd.grad(draws.estimate(costs[draws.items]).sum(), rows)
     tempered = given.clamp_min(1e-99).sqrt() if name == "weights" else (given / 2).exp()
     (exact,) = torch.autograd.grad((tempered * costs).sum() / tempered.sum(), given)
-    assert all(reference.has_mean(slopes[:, item], exact[item].item()) for item in (0, 1, 3, 4))
+    assert all(has_mean(slopes[:, item], exact[item].item()) for item in (0, 1, 3, 4))
     assert not slopes[:, 2].any()
     assert torch.equal(draws.keys, gm.race(**{name: rows.detach()}, k=3, temperature=2.0, seed=1).keys)

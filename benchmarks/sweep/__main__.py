@@ -10,10 +10,10 @@ import warnings
 import numpy as np
 from timing import RESULTS, duration, machine, store
 
-from sweep import arrays
+from sweep import arrays, features, report, training
 from sweep.cells import measure
 
-FAMILIES = (arrays,)
+FAMILIES = arrays, features, training
 
 
 def main() -> None:
@@ -34,6 +34,8 @@ def main() -> None:
             print(name, duration(row["seconds"]), beside, flush=True)
     rows = [found[cell[:3]] for cell in cells if cell[:3] in found]
     store("sweep", {"machine": machine(["gumbelmax", "numba", "numpy", "torch", "jax", "polars"]), "cells": rows})
+    report.chart(rows, RESULTS.parents[1] / "docs/images/sweep.png")
+    print(*report.table(rows), sep="\n")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def growth(rows: list[Row], field: str, least: float) -> float | None:
 
 
 def table(rows: list[Row]) -> Iterator[str]:
-    yield "| function | cells | median | lost | the worst, where it takes over 0.1 ms | shortest call | time; memory at 10x |"
+    yield "| function | cells | median | lost | worst above 0.1 ms | shortest call | time; memory at 10x |"
     yield "|---" * 7 + "|"
     for function, own in by_function(rows).items():
         raced = [row for row in own if row["rival"]]
