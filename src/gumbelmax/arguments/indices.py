@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.arguments.containers import to_numpy
+from gumbelmax.kernels import rankings
 
 
 class BadEntry(ValueError):
@@ -48,7 +49,11 @@ def as_items(value: Any, name: str, size: int) -> NDArray[np.int64]:
 
 def as_draws(value: Any, name: str, size: int) -> NDArray[np.int64]:
     """Rows of distinct items, padded at the end with -1."""
-    items = as_items(value, name, size)
+    items = as_array(value, name, "iu", "-1")
+    is_short = items.dtype == np.int64 and 0 < items.shape[-1] <= rankings.MAX_LENGTH
+    if is_short and rankings.are_valid((items := np.ascontiguousarray(items)).reshape(-1), items.shape[-1], size):
+        return items
+    items = as_items(items, name, size)
     require((items < 0) | np.logical_and.accumulate(items >= 0, -1), name, items, "no item may follow the padding -1")
     ordered = np.sort(items)
     if (repeats := (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)).any():

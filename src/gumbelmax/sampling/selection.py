@@ -21,6 +21,7 @@ from gumbelmax.threads import run_all, threads_for
 
 _PILOT_FROM = 2400  # the k from which a pilot race pays
 _PILOT_DRAWS = 200
+_HELD_FREELY = 256  # winners of tiles, for each thread, that are not worth a pause to raise the floor
 _LEAST_STRIDE = 43  # the pilot copies its items, and may take only a few percent of the input
 
 
@@ -110,14 +111,15 @@ def _race_band(
     """Fill in the winners of rows that were cut into pieces, holding O(k) a row. Return False at a bad value."""
     start, height = tiles[0].start, tiles[0].stop - tiles[0].start
     held: list[tuple[Positions, Positions]] = []
-    for at in range(0, len(tiles), threads):
+    at_once = threads * max(1, _HELD_FREELY // (k * height))
+    for at in range(0, len(tiles), at_once):
         # With a floor, room for more than k spares the kernel from ordering them.
         room = k if floor == LOWEST_KEY else 2 * k
-        found, status = contenders(batch, room, streams, tiles[at : at + threads], threads, floor)
+        found, status = contenders(batch, room, streams, tiles[at : at + at_once], threads, floor)
         if status & BAD_VALUE:
             return False
         held += [(np.nonzero(part >= 0)[0], part[part >= 0]) for part in found]
-        if at + threads < len(tiles) and sum(len(rows) for rows, _ in held) < 2 * k * height:
+        if at + at_once < len(tiles) and sum(len(rows) for rows, _ in held) < 2 * k * height:
             continue
         rows, positions = map(np.concatenate, zip(*held, strict=True))
         keys = exact_keys(batch.take(rows + start, positions), batch.law, streams, rows + start, positions)

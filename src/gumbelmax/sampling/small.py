@@ -17,16 +17,17 @@ def try_small(
     values: NDArray[Any], dtype: np.dtype[Any], is_logits: bool, k: Any, temperature: float, seed: Any, step: Any
 ) -> NDArray[np.int64] | None:
     """The draws along the last axis, flat. None leaves the call, or naming its fault, to the general route."""
-    count, shape = 1 if k is None else k, values.shape
-    if not (type(count) is type(seed) is type(step) is int and shape and 0 < count <= shape[-1]):
+    count, total = 1 if k is None else k, values.size
+    if not (type(count) is type(seed) is type(step) is int and 0 < total <= _MOST_ITEMS and values.ndim):
         return None
-    size, rows = shape[-1], values.size // shape[-1]
-    if count * rows > FEW or rows > _MOST_ROWS or values.size > _MOST_ITEMS or seed >> SEED_BITS or step >> STEP_BITS:
+    size = total if (is_flat := values.ndim == 1) else values.shape[-1]
+    rows = total // size
+    if not 0 < count <= size or count * rows > FEW or rows > _MOST_ROWS or seed >> SEED_BITS or step >> STEP_BITS:
         return None
     if not (values.flags.c_contiguous and values.dtype == dtype):
-        if values.size > _MOST_COPIED:
+        if total > _MOST_COPIED:
             return None
         values = np.ascontiguousarray(values, dtype)
     out = np.empty(rows * count, np.int64)
-    flat = values if len(shape) == 1 else values.reshape(-1)
+    flat = values if is_flat else values.reshape(-1)
     return None if first_few(flat, size, is_logits, temperature, seed, step, count, out) else out

@@ -31,7 +31,8 @@ def cut(rows: int, size: int, threads: int, *, copied: bool = False, whole_rows:
         area = min(_LARGEST_COPY, max(_SMALLEST_COPY, rows * size // (_COPIES * threads)))
         # At least a cache line's worth of rows, in case it is the rows that are adjacent.
         height = max(1 if whole_rows else min(rows, 16), area // size)
-        return _grid(rows, size, height, size if whole_rows else area // height)
+        is_whole = whole_rows or height * size <= 2 * area  # joining the pieces of rows costs more than a larger copy
+        return _grid(rows, size, height, size if is_whole else area // height)
     if splits_rows(rows, threads) and not whole_rows:
         return _grid(rows, size, rows, -(-size // threads))
     # Each thread starts on a large share. Smaller ones follow, so that all finish together.

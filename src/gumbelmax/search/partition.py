@@ -58,12 +58,13 @@ def log_partition(
         raise ValueError(f"axis is {axis}, but maxima has shape {keys.shape}")
     if not (count := keys.shape[axis]):
         raise ValueError("maxima is empty; it needs the best key of at least one race")
-    require(np.isfinite(keys), "maxima", keys, "a race's best key is finite")
-    least = keys.min(axis)
-    gaps = keys - np.expand_dims(least, axis)
+    least = keys.min(axis, keepdims=True)
+    if not -np.inf < least.min(initial=0) <= keys.max(initial=0) < np.inf:
+        require(np.isfinite(keys), "maxima", keys, "a race's best key is finite")
+    gaps, least = least - keys, least.squeeze(axis)
     if method == "mean":
-        offset, variance = gaps.mean(axis) - np.euler_gamma, np.pi**2 / 6 / count
-    else:  # the clocks add up to a Gamma(count) variable over Z
-        offset, variance = special.digamma(count) - np.log(np.exp(-gaps).sum(axis)), special.polygamma(1, count)
+        offset, variance = -gaps.mean(axis) - np.euler_gamma, np.pi**2 / 6 / count
+    else:  # the clocks add up to a Gamma(count) variable over Z, whose logarithm's variance is a Hurwitz zeta
+        offset, variance = special.digamma(count) - np.log(np.exp(gaps, out=gaps).sum(axis)), special.zeta(2, count)
     value = np.asarray(least + offset)
     return LogPartition(to_caller(value, device_of(maxima)) if value.ndim else float(value), float(variance) ** 0.5)

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from gumbelmax.draws import Draws, log_inclusion
 from gumbelmax.kernels.philox import Streams
-from gumbelmax.sampling.ordering import Positions, ranks_in_groups
+from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups
 from gumbelmax.search.sequences.tree import Children, best_children, next_tokens, roots
 
+_MANY_KEYS = 1000  # from here a packed sort is quicker
 _FIRST_CHILDREN = 4  # asked of each beam at first; past the early steps, few have more than one that matters
 
 
@@ -74,7 +75,11 @@ class Beam:
         if self._leaves:
             more_searches, more_keys, *_ = zip(*self._leaves, strict=True)
             searches, keys = np.append(searches, more_searches), np.append(keys, more_keys)
-        order, ranks = np.lexsort((-keys, searches)), ranks_in_groups(np.bincount(searches))
+        ranks = ranks_in_groups(np.bincount(searches))
+        if len(keys) < _MANY_KEYS:
+            order = np.lexsort((-keys, searches))
+        else:
+            order = draw_order(np.array((keys, np.zeros_like(keys))), np.arange(len(keys)), groups=searches)
         wins, best_losers = np.empty(len(keys), np.bool_), order[ranks == self.k]
         wins[order] = ranks < self.k
         return wins, (searches[best_losers], keys[best_losers])
