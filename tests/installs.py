@@ -75,7 +75,10 @@ def tested(folder, pin):
     # torch's own build brings the Triton that goes with it.
     declared = [each for name in extras.keys() - {"all", "dev", "bench", "cuda"} for each in extras[name]]
     tools = [each for each in extras["dev"] if not re.match("gumbelmax|torch|triton", each)]
-    python = environment(folder, ROOT, *map(pin, {*project["dependencies"], *declared}), *tools)
+    pinned = sorted(map(pin, {*project["dependencies"], *declared}))
+    # The model hub's command line, which no test uses, asks for a later Click than we do.
+    python = environment(folder, ROOT, *(each for each in pinned if not each.startswith("click")), *tools)
+    run(python, "-m", "pip", "install", "--quiet", "--no-deps", *pinned)
     run(python, "-m", "pip", "list", "--format=freeze")
     run(python, "-m", "pytest", "-q", "tests", "--ignore=tests/test_card.py", cwd=ROOT)
 
