@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from statistics import median
 import numpy as np
 import rivals
 import torch
-from timing import Call, compare, duration, machine, store
+from timing import Call, compare, duration, machine, peak_bytes, store
 
 import gumbelmax as gm
 
@@ -75,14 +74,6 @@ WORKLOADS = [
 ]
 
 
-def extra_memory(call: Call) -> int:
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
-
-
 def measure(workload: Workload, inputs: str) -> dict:
     values = workload.values(inputs)
     ours, others = workload.contenders(values)
@@ -99,7 +90,7 @@ def measure(workload: Workload, inputs: str) -> dict:
         "ratio": seconds[rival] / seconds["ours"],
         "ratio_range": [min(ratios), max(ratios)],
         "target": workload.target,
-        "extra_memory": extra_memory(ours) / values.nbytes,
+        "extra_memory": peak_bytes(ours) / values.nbytes,
     }
 
 

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
@@ -50,6 +51,15 @@ def compare(ours: dict[str, Call], rivals: dict[str, Call], *, quick: bool = Fal
             if name in ours or times[name][0] < limit:
                 times[name].append(_burst(call, seconds))
     return times
+
+
+def peak_bytes(call: Call) -> int:
+    """What Python and NumPy allocate. Arrow's and torch's own memory, and other processes, are not seen."""
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def run_command(*arguments: object) -> tuple[float, float]:

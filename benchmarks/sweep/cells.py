@@ -1,13 +1,12 @@
 """One cell of the map, and how it is measured."""
 
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from timing import Call, compare
+from timing import Call, compare, peak_bytes
 
 RNG = np.random.default_rng(0)
 
@@ -30,15 +29,6 @@ def cell(function: str, case: str, size: int, prepare: Callable[..., Contenders]
 
 def powers(low: int, high: int, by: int = 1) -> list[int]:
     return [max(2, 10**power) for power in range(low, high + 1, by)]
-
-
-def peak_bytes(call: Call) -> int:
-    """What Python and NumPy allocate. Arrow's and torch's own memory, and other processes, are not seen."""
-    tracemalloc.start()
-    call()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def measure(cell: Cell) -> dict[str, Any]:
