@@ -30,9 +30,8 @@ STOPWATCH = """() => {
 
 def chi_square(draws: np.ndarray, chances: np.ndarray) -> float:
     firsts = draws.reshape(len(draws), -1)[:, 0]
-    return stats.chisquare(np.bincount(firsts, minlength=len(chances))[chances > 0], len(draws) * chances[chances > 0])[
-        1
-    ]
+    counts, possible = np.bincount(firsts, minlength=len(chances)), chances > 0
+    return stats.chisquare(counts[possible], len(draws) * chances[possible]).pvalue
 
 
 def rivals(draws: np.ndarray, logits: np.ndarray) -> dict[str, Call]:
@@ -48,18 +47,20 @@ def rivals(draws: np.ndarray, logits: np.ndarray) -> dict[str, Call]:
             alternative="greater",
         )
 
-    return {"SciPy chisquare": lambda: chi_square(draws, softmax(logits)), "SciPy monte_carlo_test": simulated}
+    plain: dict[str, Call] = {"SciPy chisquare": lambda: chi_square(draws, softmax(logits))}
+    return plain if len(logits) > 10**6 else plain | {"SciPy monte_carlo_test": simulated}  # it would take 16 GB
 
 
 def audit_times() -> list[dict[str, Any]]:
     print("| audit | gumbelmax | rivals, and our ratio |\n|---|---|---|")
-    rows, flat = [], np.zeros(len(VOCABULARY))
+    rows, flat, huge = [], np.zeros(len(VOCABULARY)), 3 * np.random.default_rng(1).normal(size=10**7)
     slates = gm.sample(logits=np.broadcast_to(VOCABULARY, (125_000, len(VOCABULARY))), k=8, seed=0)
     for name, (draws, logits) in {
         "1e6 draws over 128,256 items": (right(RNG, VOCABULARY, 10**6), VOCABULARY),
         "the same, equal weights": (right(RNG, flat, 10**6), flat),
         "125,000 samples of k=8 over 128,256 items": (slates, VOCABULARY),
         "1,000 draws over 6 items": (right(RNG, SIX, 1000), SIX),
+        "1e6 draws over 1e7 items": (right(RNG, huge, 10**6), huge),
     }.items():
         times = compare({"ours": lambda d=draws, x=logits: gm.audit(d, logits=x)}, rivals(draws, logits))
         seconds = {who: median(rounds) for who, rounds in times.items()}
@@ -104,6 +105,9 @@ def page_times() -> list[dict[str, Any]]:
         page.fill("#values", ", ".join(f"{logit / 3:.1f}" for logit in VOCABULARY[:26]))
         page.wait_for_timeout(1000)
         row("temperature, with 26 items", lambda turn: page.fill("#temperature", f"1.{turn + 1}"))
+        page.fill("#k", "26")
+        page.wait_for_timeout(1000)
+        row("the same, k=26", lambda turn: page.fill("#temperature", f"2.{turn + 1}"))
     return rows
 
 

@@ -76,12 +76,39 @@ def neighbours(rng, logits, m, k=2):
     return np.stack([first, (first + rng.integers(1, len(logits) // 4, m)) % len(logits)], 1)
 
 
+def follows_on(rng, logits, m, k=4):
+    """With equal weights, right but for the last pick, which is the first free index after the pick before it."""
+    samples = right(rng, logits, m, k)
+    after = (samples[:, -2:-1] + np.arange(1, k)) % len(logits)
+    free = (after[:, :, None] != samples[:, None, :-1]).all(2)
+    samples[:, -1] = after[np.arange(m), free.argmax(1)]
+    return samples
+
+
+def one_for_each_lane(rng, logits, m, k=2):
+    """An approximate top-k: the best of each of 16 interleaved lanes, and then the best of those."""
+    keys = (logits + rng.gumbel(size=(m, len(logits)))).reshape(m, -1, 16)
+    return largest(np.where(keys == keys.max(1, keepdims=True), keys, -np.inf).reshape(m, -1), k)
+
+
+def even_items(rng, logits, m, k=1):
+    return 2 * right(rng, logits[::2], m, k)
+
+
+def swapped_ranks(rng, logits, m, k=4):
+    return right(rng, logits, m, k)[:, [*range(k - 2), k - 1, k - 2]]
+
+
 # The sampler, logits, samples, k.
 FAULTS = {
     "noise of the wrong sign": (wrong_sign, SIX, 2000, 1),
     "a right first pick, a uniform second": (wrong_rank, SIX, 500, 2),
     "nine right picks, a uniform tenth": (wrong_rank, VOCABULARY[:100], 200, 10),
     "a second pick near the first": (neighbours, np.zeros(1000), 1000, 2),
+    "a fourth pick just after the third": (follows_on, np.zeros(100), 2000, 4),
+    "the third and fourth picks swapped": (swapped_ranks, VOCABULARY[:20] / 3, 20_000, 4),
+    "one pick for each of 16 lanes": (one_for_each_lane, VOCABULARY[:256] / 3, 20_000, 2),
+    "only even indices": (even_items, np.zeros(100_000), 100, 1),
     "8-bit noise": (low_precision, VOCABULARY[:1000], 2000, 1),
     "8-bit noise, tied items": (low_precision, np.zeros(1000), 200, 1),
     "logits near 20 in bfloat16": (rounded_logits, VOCABULARY + 10, 100_000, 1),

@@ -13,7 +13,7 @@ from reference import ordered_law, run_python
 from scipy import stats
 
 import gumbelmax as gm
-from gumbelmax.auditing.counts import count, distinct, ladder_of
+from gumbelmax.auditing.counts import count, distinct, heaviest_first, ladder_of
 from gumbelmax.kernels.values import Law
 
 
@@ -58,6 +58,7 @@ def test_faulty_samplers_are_caught(fault, rng):
     [
         ("a right first pick, a uniform second", "later ranks"),
         ("a second pick near the first", "dependence"),
+        ("one pick for each of 16 lanes", "dependence"),
         ("0.03% of tail mass lost", "tail"),
     ],
 )
@@ -111,6 +112,11 @@ def test_expected_counts_are_the_sums_of_each_draw_s_chances(values, data):
     np.testing.assert_array_equal(counts.observed[0], np.bincount(samples[:, ranks].ravel(), minlength=n))
 
 
+@given(st.lists(st.sampled_from([-np.inf, -1e308, -0.0, 0.0, 1.0]) | st.floats(-5, 5), min_size=1, max_size=300))
+def test_items_are_ordered_by_weight_and_then_by_index(values):
+    np.testing.assert_array_equal(heaviest_first(np.array(values)), np.argsort(-np.array(values), kind="stable"))
+
+
 def test_figures_are_those_of_the_definitions():
     report = gm.audit([[0, 1], [0, 2], [0, 1], [1, 0]], [8, 1, 1])
     assert (report.samples, report.k, report.impossible) == (4, 2, 0)
@@ -120,8 +126,9 @@ def test_figures_are_those_of_the_definitions():
     assert report.chance_total_variation == pytest.approx(by_chance)
 
 
-def test_chance_inclusion_error_is_about_that_of_a_right_sampler(rng):
-    reports = [gm.audit(right(rng, SIX, 500, 3), logits=SIX) for _ in range(100)]
+@pytest.mark.parametrize(("logits", "k"), [(SIX, 3), (np.append(VOCABULARY[:20_000] / 3, 9), 1)])
+def test_chance_inclusion_error_is_about_that_of_a_right_sampler(logits, k, rng):
+    reports = [gm.audit(right(rng, logits, 500, k), logits=logits) for _ in range(150)]
     assert np.mean([r.inclusion_error for r in reports]) == pytest.approx(reports[0].chance_inclusion_error, rel=0.2)
 
 
@@ -155,6 +162,7 @@ def test_sorted_samples_get_a_hint(rng):
         {"logits": torch.tensor([1.0, 0, -1]).bfloat16().requires_grad_()},
         {"weights": [4, 1, 2], "temperature": 3.0},
         {"logits": [1, 2, 2, 0], "temperature": 0},
+        {"logits": [2**60, 2**60 + 1], "temperature": 0},
         {"weights": [5]},
     ],
 )
@@ -189,7 +197,7 @@ def test_the_result_depends_on_nothing_but_the_input(rng, monkeypatch):
     ("samples", "weights", "error", "message"),
     [
         ([0, 3], [1, 1, 1], ValueError, r"samples\[1\] is 3; items are numbered from 0 to 2"),
-        ([[0, 1], [1, -1]], [1, 1, 1], ValueError, r"samples\[1, 1\] is -1"),
+        ([[0, 1], [1, -1]], [1, 1, 1], ValueError, r"samples\[1, 1\] is -1; .* every unmasked item"),
         ([0.0, 1.0], [1, 1], TypeError, "integer indices"),
         (["a"], [1, 1], TypeError, "integer indices"),
         (0, [1, 1], TypeError, "integer indices"),

@@ -126,6 +126,12 @@ def test_labels_stay_text(page):
     assert not page.locator("main img, main a, main b, main image").count()
 
 
+def test_long_labels_leave_room_for_the_bars(page):
+    page.fill("#labels", "W" * 60)
+    expect(page.locator("#law .xtick").first).to_contain_text("W…")
+    assert page.locator("#law .nsewdrag").bounding_box()["height"] > 120
+
+
 def test_the_page_fits_a_phone(page):
     page.set_viewport_size(browser.PHONE)
     page.wait_for_function(
@@ -185,9 +191,22 @@ def test_without_dash_the_command_names_its_extra():
     assert done.stderr == "Error: the lab needs Dash and Plotly; install gumbelmax with its extra 'lab'\n"
 
 
-@pytest.mark.parametrize("values", ["1,2,3", "[1, 2, 3]", "1 2\n3;", " 1e0; +2;3.0, "])
+@pytest.mark.parametrize(
+    "values",
+    ["1,2,3", "[1, 2, 3]", "1 2\n3;", " 1e0; +2;3.0, ", "1.0,2.0, 3", "tensor([[1., 2., 3.]], device='cuda:0')"],
+)
 def test_values_are_read_however_they_are_separated(values):
     assert read(**TYPED | {"values": values, "labels": "x,, z, spare"})[:2] == ((1, 2, 3), ("x", "B", "z"))
+
+
+@pytest.mark.parametrize("labels", ["a b\tc\td", "a b\r\nc\r\nd", "a b,\nc,\nd"])
+def test_labels_can_be_pasted_from_a_row_or_a_column(labels):
+    assert read(**TYPED | {"labels": labels}).labels == ("a b", "c", "d")
+
+
+@pytest.mark.parametrize("trials", ["200,000", "200.000", "200\N{NARROW NO-BREAK SPACE}000", "2e5"])
+def test_thousands_are_read_however_they_are_marked(trials):
+    assert read(**TYPED | {"trials": trials}).trials == 200_000
 
 
 @pytest.mark.parametrize(
@@ -201,6 +220,7 @@ def test_values_are_read_however_they_are_separated(values):
         ("values", "-inf, -inf", "Every item is masked"),
         ("values", "0,5; 0,3", "comma between digits"),
         ("values", "1,000", "comma between digits"),
+        ("values", "1,500.5 2", "comma between digits"),
         ("values", "0, 501", "within ±500"),
         ("labels", "a, " + "b" * 61, "Label 2"),
         ("temperature", "0", "from 0.01 to 100"),
@@ -251,7 +271,8 @@ def test_the_maximum_is_gumbel_whoever_wins(six):
 
 
 @pytest.mark.parametrize("fault", experiments.FAULTS)
-def test_the_audit_catches_each_fault_on_show(fault, six):
-    report = gm.audit(experiments.FAULTS[fault](six), logits=SIX)
+@pytest.mark.parametrize("k", [1, 3])
+def test_the_audit_catches_each_fault_on_show(fault, k, six):
+    report = gm.audit(experiments.FAULTS[fault](six._replace(k=k)), logits=SIX)
     assert report.p_value < 1e-6
     assert (report.checks["first pick"] > 1e-3) == (fault == "wrong second pick")

@@ -1,7 +1,9 @@
 """`audit`: check the arguments, count the draws, and weigh the evidence."""
 
+import operator
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,21 +11,21 @@ from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.distribution import Distribution, first_bad_value, readable
 from gumbelmax.arguments.indices import as_array, require
-from gumbelmax.auditing.counts import Counts, Picks, count, distinct, ladder_of
-from gumbelmax.auditing.evidence import any_of, binomial_chance, by_halves, combined, light_end, worst_item
+from gumbelmax.auditing.counts import Counts, Picks, count, distinct, heaviest_first, ladder_of
+from gumbelmax.auditing.evidence import any_of, by_halves, combined, light_end, worst_item
 from gumbelmax.auditing.report import Audit
 from gumbelmax.draws import Floats
-from gumbelmax.kernels.tallies import Ladder, place_draws
+from gumbelmax.kernels.tallies import Ladder, mean_deviation, place_draws
 from gumbelmax.probabilities.ranks import inclusion_probabilities
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.threads import run_all, threads_for
 
 # The depths at which halving reports, and the draws that a stretch must expect. After the first pick, expected counts
 # depend on the sample; in thousands of small stretches that would add up to false alarms, so those stop early.
-_FINE, _COARSE, _BY_POSITION = ((1, 3, 6, 10, 14, 40), 0.5), ((1, 3, 8), 32.0), ((1, 5), 32.0)
+_FINE, _COARSE, _BY_INDEX = ((1, 3, 6, 10, 14, 40), 0.5), ((1, 3, 8), 32.0), ((1, 5), 32.0)
 _ALLOWANCES = {"first pick": 5, "tail": 1, "later ranks": 3, "dependence": 1}  # shares of the false alarms
 _FEW_ITEMS = 8  # halving alone tells so few apart
-_GROUPS = {1: 16, 2: 8}  # for the second and third ranks, the groups of items whose joint counts are tested
+_REVERSED = np.array([int(f"{low:05b}"[::-1], 2) for low in range(32)])  # so that halving parts odd from even first
 
 
 @np.errstate(over="ignore", under="ignore")
@@ -52,23 +54,24 @@ def audit(
     if batch.rows != 1:
         shape = (*batch.batch_shape, batch.size)
         raise ValueError(f"{batch.name} has shape {shape}; give the one row that every sample was drawn from")
-    values, law = readable(batch.tile(0, 1, 0, batch.size))[0], batch.law
+    values, law = readable(batch.tile(0, 1, 0, batch.size))[0].astype(np.float64, copy=False), batch.law
     unmasked = 0 if first_bad_value(values, law.is_logits) else int((values > (-np.inf if law.is_logits else 0)).sum())
     if not unmasked:
         batch.refuse(1)
     draws = _as_samples(samples, batch.size, unmasked)
     rows, k = draws.shape
 
-    order = batch.size - 1 - np.argsort(values[::-1], kind="stable")[::-1]  # heaviest first, then lower index
+    order = heaviest_first(values)
     ladder = ladder_of(values[order[:unmasked]], law)
     places, seen, included = np.zeros((3, batch.size), np.int64)
     places[order], picks = np.arange(batch.size), np.empty_like(draws)
     possible = place_draws(draws, places, unmasked, seen, included, picks)
-    # The last item of a full order had no rival.
-    picks, by_position = picks[:possible, : max(1, unmasked - 1)], places[places < unmasked]
-    checks = _checks(distinct(picks, unmasked), ladder, by_position) if possible else {}
+    picks = picks[:possible, : max(1, unmasked - 1)]  # the last item of a full order had no rival
+    by_index = places[places < unmasked], _REVERSED[order[:unmasked] & 31]
+    checks = _checks(distinct(picks, unmasked), ladder, *by_index) if possible else {}
 
-    chances = inclusion = np.append(ladder.weights / ladder.weights.sum(), np.zeros(batch.size - unmasked))[places]
+    chances = inclusion = np.zeros(batch.size)
+    chances[order[:unmasked]] = ladder.weights / ladder.tails[0]
     if k > 1:
         given: dict[str, Any] = {batch.name: values, "temperature": law.temperature}
         inclusion = inclusion_probabilities(k=min(k, unmasked), **given)
@@ -80,7 +83,7 @@ def audit(
         k=k,
         impossible=rows - possible,
         notes=_notes(draws, places >= unmasked, possible, checks),
-        chance_total_variation=_chance_total_variation(chances, rows),
+        chance_total_variation=mean_deviation(chances, float(rows)) / (2 * rows),
         chance_inclusion_error=_chance_inclusion_error(inclusion, rows),
         probabilities=chances,
         frequencies=np.bincount(draws[:, 0], minlength=batch.size) / rows,
@@ -96,51 +99,56 @@ def _as_samples(samples: Any, size: int, unmasked: int) -> Positions:
     if draws.ndim == 2 and (draws[:, unmasked:] == -1).all():
         draws = draws[:, :unmasked]
     if draws.min() < 0 or draws.max() >= size:
-        require((draws >= 0) & (draws < size), "samples", draws, f"items are numbered from 0 to {size - 1}")
+        padding = ", and -1 may pad only a row that holds every unmasked item" if draws.min() == -1 else ""
+        require((draws >= 0) & (draws < size), "samples", draws, f"items are numbered from 0 to {size - 1}{padding}")
     return np.require(draws.reshape(len(draws), -1), np.int64, ["C", "A"])
 
 
-def _checks(picks: Picks, ladder: Ladder, by_position: Positions) -> dict[str, float]:
+def _checks(picks: Picks, ladder: Ladder, by_position: Positions, lanes: Positions) -> dict[str, float]:
+    """`by_position` lists the places in the order of index, and `lanes` groups them by their index's lowest bits."""
     rows, k = picks.copies.sum(), picks.places.shape[1]
-    bands = [range(start, min(2 * start, k)) for start in 2 ** np.arange((k - 1).bit_length())]
+    edges = sorted({min(edge, k) for edge in (0, 3, *(2**power for power in range(k.bit_length() + 1)))})  # of bands
 
     def of_band(ranks: range) -> tuple[Counts, float]:
+        """Look for faults that follow the weight, for those that follow the index, and for one wrong item."""
         counts = count(picks, ladder, ranks)
-        return counts, _fit(counts.observed[0], counts.expected[0], _COARSE if ranks.start else _FINE, by_position)
+        observed, expected = counts.observed[0], counts.expected[0]
+        p_values = by_halves(observed, expected, *(_COARSE if ranks.start else _FINE))
+        if len(observed) > _FEW_ITEMS:
+            p_values += by_halves(observed[by_position], expected[by_position], *_BY_INDEX)
+            by_lane = np.array([np.bincount(lanes, observed), np.bincount(lanes, expected)])
+            p_values.append(combined(by_halves(by_lane[0], by_lane[1], *_BY_INDEX)))
+            p_values.append(worst_item(observed, expected))
+        return counts, combined(p_values)
 
-    joint = [partial(_dependence, picks, ladder, rank, groups) for rank, groups in _GROUPS.items() if rank < k]
-    tasks = [partial(of_band, ranks) for ranks in [*bands[::-1], range(1)]]  # the longest first
-    threads = threads_for(30 * picks.places.size + 100 * len(by_position) - 1e6)  # small ones hold the GIL
-    jobs: list[Callable[[], Any]] = [*tasks, *joint]
-    results = run_all(lambda job: job(), jobs, threads)
-    tallies, fits = zip(*results[: len(tasks)], strict=True)
+    bands = [partial(of_band, range(*ends)) for ends in pairwise(edges)][::-1]  # the longest first
+    joint = [partial(_dependence, picks, ladder, rank) for rank in sorted({1, 2, k - 1}) if 0 < rank < k]
+    if k > 1 and len(lanes) > _FEW_ITEMS:
+        joint.append(partial(_dependence, picks, ladder, 1, lanes // 2))
+    jobs: list[Callable[[], Any]] = [*bands, *joint]
+    threads = threads_for(30 * picks.places.size + 100 * len(lanes) - 1e6)  # small ones hold the GIL
+    results = run_all(operator.call, jobs, threads)
+    tallies, fits = zip(*results[: len(bands)], strict=True)
     observed, expected, rarest = zip(*tallies, strict=True)
-    checks = {
-        "first pick": fits[-1],
-        "tail": combined([*light_end(np.sum(observed, 0)[0], np.sum(expected, 0)[0]), any_of(min(rarest), rows * k)]),
-    }
-    if bands:
-        checks |= {"later ranks": combined(fits[:-1]), "dependence": combined(results[len(tasks) :])}
+    ends = light_end(sum(observed[1:], observed[0])[0], sum(expected[1:], expected[0])[0])
+    checks = {"first pick": fits[-1], "tail": combined([*ends, any_of(min(rarest), rows * k)])}
+    if k > 1:
+        checks |= {"later ranks": combined(fits[:-1]), "dependence": combined(results[len(bands) :])}
     return checks
 
 
-def _fit(observed: Floats, expected: Floats, scales: tuple[tuple[int, ...], float], by_position: Positions) -> float:
-    """Look for faults that follow the weight, for those that follow the index, and for one wrong item."""
-    p_values = by_halves(observed, expected, *scales)
-    if len(observed) > _FEW_ITEMS:
-        p_values += by_halves(observed[by_position], expected[by_position], *_BY_POSITION)
-        p_values.append(worst_item(observed, expected))
-    return combined(p_values)
-
-
-def _dependence(picks: Picks, ladder: Ladder, rank: int, groups: int) -> float:
-    """Test one rank apart for each way in which the earlier picks fell among groups of items."""
-    cells = np.arange(len(ladder.levels))
-    if len(cells) > groups:  # about equal in mass, once the items that could swamp the rest are cut down
-        mass = np.exp(np.minimum(ladder.levels - ladder.levels[rank], 0))
-        cells = np.minimum((mass.cumsum() - mass / 2) / mass.sum() * groups, groups - 1).astype(np.int64)
-    contexts = sum(cells[picks.places[:, earlier]] * groups**earlier for earlier in range(rank))
-    counts = count(picks, ladder, range(rank, rank + 1), np.asarray(contexts), cells)
+def _dependence(picks: Picks, ladder: Ladder, rank: int, cells: Positions | None = None) -> float:
+    """Test one rank apart for each way in which the two picks before it fell among groups of items."""
+    groups = 16 if rank == 1 else 8
+    if cells is None:
+        cells = np.arange(len(ladder.levels))
+        if len(cells) > groups:  # about equal in mass, once the items that could swamp the rest are cut down
+            mass = np.exp(np.minimum(ladder.levels - ladder.levels[rank], 0))
+            cells = np.minimum((mass.cumsum() - mass / 2) / mass.sum() * groups, groups - 1).astype(np.int64)
+    contexts = cells[picks.places[:, rank - 1]]
+    if rank > 1:
+        contexts += groups * cells[picks.places[:, rank - 2]]
+    counts = count(picks, ladder, range(rank, rank + 1), contexts, cells)
     return combined(by_halves(counts.observed, counts.expected, (8,), _COARSE[1]))
 
 
@@ -159,13 +167,9 @@ def _notes(draws: Positions, masked: Any, possible: int, checks: dict[str, float
     return tuple(notes)
 
 
-def _chance_total_variation(chances: Floats, rows: int) -> float:
-    """Its exact mean, from de Moivre's formula for a binomial's mean absolute deviation."""
-    above = np.minimum(np.floor(rows * chances) + 1, rows)
-    return float((above * (1 - chances) * binomial_chance(above, rows, chances)).sum() / rows)
-
-
 def _chance_inclusion_error(inclusion: Floats, rows: int) -> float:
     """Its rough mean, from simulated counts that are independent between items."""
-    shape = np.clip(2**17 // len(inclusion), 1, 200), len(inclusion)
+    variances = inclusion * (1 - inclusion)
+    inclusion = inclusion[variances >= variances.max() / 64]  # the others seldom stray furthest
+    shape = min(max(2**17 // len(inclusion), 1), 200), len(inclusion)
     return float(np.abs(np.random.default_rng(0).binomial(rows, inclusion, shape) / rows - inclusion).max(1).mean())

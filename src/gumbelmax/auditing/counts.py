@@ -1,16 +1,13 @@
 """Observed counts beside the expected ones, where each draw's chances are those given the draws before it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gumbelmax.draws import Floats
-from gumbelmax.kernels.tallies import Ladder, tally
+from gumbelmax.kernels.tallies import Ladder, fill_ladder, tally
 from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.ordering import Positions
-
-_WIDEST_GAP = 800.0  # nats; the odds across it are 0 in float64
 
 
 class Counts(NamedTuple):
@@ -34,23 +31,30 @@ def distinct(places: Positions, size: int) -> Picks:
     return Picks(np.stack(np.unravel_index(found, (size,) * k), 1), copies[found])
 
 
-def ladder_of(falling: NDArray[Any], law: Law) -> Ladder:
-    """The ladder of sorted, unmasked values. Capped gaps keep the odds among items far below the heaviest."""
-    logits = falling.astype(np.float64) if law.is_logits else np.log(falling.astype(np.float64))
-    gaps = (logits[:-1] - logits[1:]) / law.temperature if law.temperature else np.full(len(logits) - 1, np.inf)
-    levels = -np.append(0.0, np.minimum(gaps, _WIDEST_GAP).cumsum())
-    return Ladder(levels, np.exp(levels), np.exp(np.logaddexp.accumulate(levels[::-1])[::-1] - levels))
+def heaviest_first(values: Floats) -> Positions:
+    """Ties go to the lower index, as in `sample`. Mending them is several times quicker than a stable sort."""
+    order = np.argsort(-values)
+    falling = values[order]
+    if not (steps := falling[1:] < falling[:-1]).all():
+        runs = np.append(0, steps.cumsum()) * len(order)
+        order = np.sort(runs + order) - runs
+    return order
+
+
+def ladder_of(falling: Floats, law: Law) -> Ladder:
+    """The ladder of sorted, unmasked values."""
+    ladder = Ladder(*np.empty((3, len(falling))))
+    fill_ladder(np.ascontiguousarray(falling) if law.is_logits else np.log(falling), law.temperature, ladder)
+    return ladder
 
 
 def count(
     picks: Picks, ladder: Ladder, ranks: range, contexts: Positions | None = None, cells: Positions | None = None
 ) -> Counts:
     """The draws at some ranks, as `[contexts, cells]`: one context and a cell for each place, unless given."""
-    last = ranks[-1]
     contexts = np.zeros_like(picks.copies) if contexts is None else contexts
     cells = np.arange(len(ladder.levels)) if cells is None else cells
     observed, expected = np.zeros((2, contexts.max() + 1, cells.max() + 1))
-    scratch, exposures = np.zeros((2, last + 2)), np.zeros(len(observed))
-    rarest = tally(*picks, ladder, ranks[0], last, contexts, cells, scratch, observed, expected, exposures)
-    light = np.bincount(cells[last + 1 :], np.exp(ladder.levels[last + 1 :] - ladder.levels[last]), observed.shape[1])
-    return Counts(observed, np.maximum(expected + exposures[:, None] * light, 0), rarest)
+    scratch, totals = np.zeros((4, ranks.stop + 1)), map(np.zeros, observed.shape)
+    rarest = tally(*picks, ladder, ranks[0], ranks[-1], contexts, cells, scratch, observed, expected, *totals)
+    return Counts(observed, expected, rarest)

@@ -15,7 +15,7 @@ _CHECKS = {
     "first pick": "counts by weight, by index and by item",
     "tail": "light items drawn too seldom or too often",
     "later ranks": "each pick, given those before it",
-    "dependence": "the first picks, jointly",
+    "dependence": "neighbouring picks, jointly",
 }
 
 

@@ -3,7 +3,11 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from gumbelmax.kernels.toolkit.compiling import FloatRows, Floats, IntegerRows, Integers, ValueRows, helper, kernel
+
+_WIDEST_GAP = 800.0  # nats; the odds across it are 0 in float64
 
 
 class Ladder(NamedTuple):
@@ -12,6 +16,19 @@ class Ladder(NamedTuple):
     levels: Floats  # log-weights, falling from 0
     weights: Floats  # their exponentials, which may have underflowed
     tails: Floats  # the weight of an item and all after it, over its own
+
+
+@kernel
+def fill_ladder(logits: Floats, temperature: float, ladder: Ladder) -> None:
+    """From falling, finite logits. Capped gaps keep the odds among items far below the heaviest."""
+    level, tail = 0.0, 1.0
+    for place in range(len(logits)):
+        if place:
+            level -= min((logits[place - 1] - logits[place]) / temperature, _WIDEST_GAP) if temperature else _WIDEST_GAP
+        ladder.levels[place], ladder.weights[place] = level, math.exp(level)
+    for place in range(len(logits) - 1, -1, -1):
+        ladder.tails[place] = tail
+        tail = 1 + tail * _ratio(ladder, place, max(place - 1, 0))
 
 
 @kernel
@@ -55,28 +72,33 @@ def tally(
     observed: FloatRows,
     expected: FloatRows,
     exposures: Floats,
+    light_cells: Floats,
 ) -> float:
     """Count the draws at ranks `first` to `last`, and add up the chances there, each given the draws before it.
 
     Both go to `[contexts[row], cells[place]]`, `copies[row]` times. Places beyond `last` are light, and are not
-    visited one by one: the caller owes each `exposures[context]` times its weight over that of place `last`. The
-    kernel takes that back from the light items that were drawn, which is safe because a heavier one is always left.
+    visited one by one: each gets `exposures[context]` times its weight over that of place `last`, at the end. That is
+    taken back from the light items that were drawn, which is safe because a heavier one is always left.
 
-    `scratch` is zeros `[2, last + 2]`. Return the least bound on any draw's chance of being as light as it was.
+    `scratch` `[4, last + 2]` and the later arrays start as zeros. Return the least bound on any draw's chance of being
+    as light as it was.
     """
-    drawn, chances, rarest = scratch[0], scratch[1], 1.0
+    drawn, chances, shares, lights, rarest = scratch[0], scratch[1], scratch[2], scratch[3], 1.0
     for row in range(len(picks)):
-        context, mark, light = contexts[row], row + 1.0, ladder.tails[last] - 1
+        context, mark, found = contexts[row], row + 1.0, 0
         for rank in range(last):
             place = picks[row, rank]
-            drawn[min(place, last + 1)] = mark
-            light -= _ratio(ladder, max(place, last), last) * (place > last)
-        leader = 0
+            drawn[min(place, last + 1)], lights[found] = mark, place
+            found += place > last
+        leader, light = 0, ladder.tails[last] - 1
+        for at in range(found):
+            light -= _ratio(ladder, int(lights[at]), last)
         while drawn[leader] == mark:
             leader += 1
         left = light * _ratio(ladder, last, leader)  # the weight in the race at the last rank, over the leader's
         for place in range(leader, last + 1):
-            left += _ratio(ladder, place, leader) * (drawn[place] != mark)
+            shares[place] = _ratio(ladder, place, leader) * (drawn[place] != mark)
+            left += shares[place]
 
         top, total = leader, left
         chances[last] = _ratio(ladder, picks[row, last], leader) / left
@@ -95,11 +117,66 @@ def tally(
             if rank < last:
                 expected[context, cells[place]] += chances[rank] * span
                 span = copies[row] + span * (1 - chances[rank])
+        span /= left
         for place in range(leader, last + 1):
-            expected[context, cells[place]] += _ratio(ladder, place, leader) * (drawn[place] != mark) * span / left
-        exposure = _ratio(ladder, last, leader) * span / left
+            expected[context, cells[place]] += shares[place] * span
+        exposure = _ratio(ladder, last, leader) * span
         exposures[context] += exposure
-        for rank in range(last):
-            place = picks[row, rank]
-            expected[context, cells[place]] -= _ratio(ladder, max(place, last), last) * (place > last) * exposure
+        for at in range(found):
+            expected[context, cells[int(lights[at])]] -= _ratio(ladder, int(lights[at]), last) * exposure
+    for place in range(last + 1, len(cells)):
+        light_cells[cells[place]] += _ratio(ladder, place, last)
+    for context in range(len(expected)):
+        for cell in range(len(light_cells)):
+            expected[context, cell] = max(expected[context, cell] + exposures[context] * light_cells[cell], 0.0)
     return rarest
+
+
+@kernel
+def halve(
+    observed: FloatRows,
+    expected: FloatRows,
+    deepest: int,
+    least: float,
+    sums: FloatRows,
+    stack: IntegerRows,
+    out: FloatRows,
+) -> int:
+    """Halve each row's expected mass again and again. Below the first split, a stretch must expect `least` draws.
+
+    Each split takes a column of `out`: its depth, the draws on its left, all its draws, and its left's share of the
+    mass. Return how many. `sums` is zeros `[2, cells + 1]`, and `stack` is `[deepest + 1, 3]`.
+    """
+    hits, mass, size, splits = sums[0], sums[1], observed.shape[1], 0
+    for row in range(len(observed)):
+        for cell in range(size):
+            hits[cell + 1], mass[cell + 1] = hits[cell] + observed[row, cell], mass[cell] + expected[row, cell]
+        stack[0, 0], stack[0, 1], stack[0, 2], waiting = 0, size, 1, 1
+        while waiting:
+            waiting -= 1
+            start, stop, depth = stack[waiting, 0], stack[waiting, 1], stack[waiting, 2]
+            draws, total = hits[stop] - hits[start], mass[stop] - mass[start]
+            while stop - start > 1 and draws > 1 and total > least * (depth > 1) and depth <= deepest:
+                half = mass[start] + total / 2
+                cut = start + 1 + np.searchsorted(mass[start + 1 : stop - 1], half)
+                cut -= cut > start + 1 and half - mass[cut - 1] < mass[cut] - half
+                out[0, splits], out[1, splits], out[2, splits] = depth, hits[cut] - hits[start], draws
+                out[3, splits] = (mass[cut] - mass[start]) / total
+                stop, stack[waiting, 0], stack[waiting, 1], stack[waiting, 2] = cut, cut, stop, depth + 1
+                draws, total = hits[stop] - hits[start], mass[stop] - mass[start]
+                splits, waiting, depth = splits + 1, waiting + 1, depth + 1
+    return splits
+
+
+@kernel
+def mean_deviation(chances: Floats, trials: float) -> float:
+    """The sum of the mean absolute deviations of binomial counts, by de Moivre's formula."""
+    total = 0.0
+    for chance in chances:
+        if 0 < chance < 1:
+            above = min(math.floor(trials * chance) + 1.0, trials)
+            log_term = above * math.log(chance) + (trials - above + 1) * math.log1p(-chance)
+            if above > 1:
+                log_term += math.lgamma(trials) - math.lgamma(above) - math.lgamma(trials - above + 1)
+            total += math.exp(log_term)
+    return 2 * trials * total

@@ -126,6 +126,7 @@ def create_app() -> Dash:
     )
     app.enable_dev_tools(False, dev_tools_ui=False, dev_tools_hot_reload=False, dev_tools_disable_version_check=True)
     app.index_string = app.index_string.replace("{%favicon%}", '<link rel="icon" href="assets/icon.svg">')
+    app.index_string = app.index_string.replace("<html>", '<html lang="en">')
     app.layout = layout.page()
 
     def each(kind: Any, field: str, *names: str) -> list[Any]:

@@ -18,7 +18,7 @@ _PALETTE = [_ACCENT, "#ee6352", "#17a398", "#f2a93b", "#a55eea", "#3fa7e6"]
 _PALETTE += [f"hsl({(95 + 138 * turn) % 360}, 48%, {58 - turn}%)" for turn in range(MAX_ITEMS - len(_PALETTE))]
 _MARKER = {"symbol": "diamond", "size": 9, "color": _INK, "line": {"color": "white", "width": 1.5}}
 _MARGIN = {"l": 44, "r": 8, "t": 8, "b": 28}
-_LONGEST_TICK = 14
+_WIDEST_TICK = 84  # pixels; wider ones would crowd out the chart
 _NARROWEST = 280  # pixels across a chart on a phone
 _ENOUGH_WINS = 200  # fewer make a histogram that is all noise
 _MOST_HISTOGRAMS = 8
@@ -30,21 +30,19 @@ def _text(labels: Sequence[str]) -> list[str]:
     return [escape(label, quote=False).replace("%", "&#37;").replace("$", "&#36;") for label in labels]
 
 
+def _width(label: str) -> int:
+    """Roughly, in pixels. Plotly can fit margins to labels, but that doubles its time."""
+    return sum(12 if east_asian_width(letter) in "WF" or letter in "MWmw" else 7 for letter in label)
+
+
 def _shortened(label: str) -> str:
     """For an axis. Hovering shows the whole label."""
-    return label if len(label) <= _LONGEST_TICK else label[: _LONGEST_TICK - 1] + "…"
-
-
-def _width(labels: Sequence[str]) -> int:
-    """Roughly, in pixels. Plotly can fit margins to labels, but that doubles its time."""
-    return max(
-        sum(12 if east_asian_width(letter) in "WF" or letter in "MWmw" else 7 for letter in _shortened(label))
-        for label in labels
-    )
+    return label if _width(label) <= _WIDEST_TICK else _shortened(label.removesuffix("…")[:-1] + "…")
 
 
 def _figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any], **layout: Any) -> Figure:
     axis = {"fixedrange": True, "zeroline": False, "gridcolor": _GRID, "linecolor": _FAINT}
+    axis["ticklabeloverflow"] = "allow"  # otherwise Plotly measures every label
     base = {
         "font": {"family": "Inter, system-ui, sans-serif", "size": 12, "color": _MUTED},
         "margin": _MARGIN,
@@ -60,7 +58,7 @@ def _item_axis(labels: Sequence[str]) -> dict[str, Any]:
     """Items go by position, since two may share a label."""
     return {
         "tickvals": [*range(len(labels))],
-        "ticktext": _text([*map(_shortened, labels)]),
+        "ticktext": _text(labels),
         "showgrid": False,
         "tickfont": {"color": _INK},
     }
@@ -73,7 +71,7 @@ def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: d
     first = places - 0.36 + width / 2
     traces = [
         {"type": "bar", "name": name, "x": (first + at * width).tolist(), "y": shares.tolist(), "width": width}
-        | {"marker": {"color": colour, "cornerradius": 3}}
+        | {"marker": {"color": colour, "cornerradius": 3}, "textposition": "none"}
         for at, (name, (shares, colour)) in enumerate(bars.items())
     ]
     traces += [
@@ -81,12 +79,13 @@ def _shares(labels: Sequence[str], bars: dict[str, tuple[Floats, Any]], marks: d
         | {"cliponaxis": False}
         for name, shares in marks.items()
     ]
-    longest = _width(labels)
+    ticks = [*map(_shortened, labels)]
+    longest = max(map(_width, ticks))
     upright = longest * len(labels) > _NARROWEST
-    x = _item_axis(labels) | {"range": [-0.55, len(labels) - 0.45], "tickangle": -90 * upright}
+    x = _item_axis(ticks) | {"range": [-0.55, len(labels) - 0.45], "tickangle": -90 * upright}
     margin = _MARGIN | {"b": longest + 12} if upright else _MARGIN
     top = max(shares.max() for shares in (*marks.values(), *(shares for shares, _ in bars.values())))
-    y = {"tickformat": ".0%", "range": [0, 1.06 * top], "nticks": 7}
+    y = {"tickformat": "~%", "range": [0, 1.06 * top], "nticks": 7}
     return _figure([trace | shared for trace in traces], x, y, barmode="overlay", margin=margin)
 
 
@@ -129,22 +128,26 @@ def _lanes(settings: Settings, race: Draws, starts: Floats, ends: Floats, x: dic
         "x": (ends - starts).tolist(),
         "width": 0.012 * min(len(ends), 8),
     }
-    dots = {"mode": "markers+text", "x": ends.tolist(), "text": [f"{end:.3g}" for end in ends]}
+    dots = {
+        "mode": "markers+text",
+        "x": ends.tolist(),
+        "text": [format(end, ".2f" if rings else ".3g") for end in ends],
+    }
     dots["textposition"] = ["middle right" if ahead else "middle left" for ahead in ends >= starts]
     traces = [
-        lines | {"marker": {"color": colours, "opacity": opacity}, "hoverinfo": "skip"},
+        lines | {"marker": {"color": colours, "opacity": opacity}, "hoverinfo": "skip", "textposition": "none"},
         dots | {"marker": {"color": colours, "opacity": opacity, "size": 13, "line": {"width": 0}}},
     ]
     if rings:
         ring = {"color": "white", "size": 8, "opacity": 1, "line": {"color": colours, "width": 2}}
         traces.insert(1, {"mode": "markers", "x": starts.tolist(), "marker": ring})
     band = {"type": "rect", "xref": "paper", "x0": 0, "x1": 1, "y0": -0.5, "y1": settings.k - 0.5, "layer": "below"}
-    names = [f"{rank + 1}. {label}" if rank < settings.k else label for rank, label in enumerate(labels)]
+    names = [f"{rank + 1}. " * (rank < settings.k) + _shortened(label) for rank, label in enumerate(labels)]
     return _figure(
         [{"hovertemplate": "%{hovertext}: %{x:.4g}<extra></extra>"} | trace | shared for trace in traces],
         x | {"nticks": 6, "tickangle": 0},
-        _item_axis(names) | {"range": [len(ends) - 0.5, -0.5], "ticklabelstandoff": 6},
-        margin=_MARGIN | {"l": 16 + _width(names)},
+        _item_axis(names) | {"range": [len(ends) - 0.5, -0.5], "ticklabelstandoff": 9},
+        margin=_MARGIN | {"l": 20 + max(map(_width, names))},
         shapes=[band | {"fillcolor": "rgba(79,91,213,0.08)", "line": {"width": 0}}],
     )
 

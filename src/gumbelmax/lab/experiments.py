@@ -48,10 +48,10 @@ def gumbel_top_k(settings: Settings) -> Positions:
 
 
 def _careless_later_picks(settings: Settings) -> Positions:
-    """The right first pick, and then the others with equal chances."""
+    """The right first pick, and then the others with equal chances. It takes a second even at k=1."""
     keys = np.where(np.isfinite(settings.logits), _noise(settings, step=1), -np.inf)
     keys[np.arange(settings.trials), gumbel_top_k(settings._replace(k=1))[:, 0]] = 1e3
-    return _largest(keys, settings)
+    return _largest(keys, settings._replace(k=min(max(settings.k, 2), settings.unmasked)))
 
 
 FAULTS: dict[str, Callable[[Settings], Positions]] = {
@@ -76,7 +76,7 @@ def maxima(settings: Settings) -> Maxima:
 
 
 def first_race(settings: Settings) -> "gm.Draws":
-    return gm.race(logits=settings.logits, k=int(np.isfinite(settings.logits).sum()), seed=settings.seed)
+    return gm.race(logits=settings.logits, k=settings.unmasked, seed=settings.seed)
 
 
 def repeats(chances: Floats, k: int) -> Repeats:

@@ -47,7 +47,7 @@ def _controls() -> html.Aside:
             html.Div([html.Button(name, id=f"preset-{at}") for at, name in enumerate(PRESETS)], className="presets"),
             _choice("kind", ["logits", "weights"]),
             _field("values", "Values", values, f"2 to {MAX_ITEMS}", dcc.Textarea, rows=2),
-            _field("labels", "Labels", labels, "optional", placeholder="A, B, C, …"),
+            _field("labels", "Labels", labels, "optional", dcc.Textarea, rows=1, placeholder="A, B, C, …"),
             html.Div(numbers, className="numbers"),
             html.Button("Race again", id="again"),
         ],
@@ -111,7 +111,9 @@ def page() -> html.Div:
             " middle, but the nearest corner never changes.",
             _chart("simplex", "Draws for (0.5, 0.3, 0.2)"),
             html.Div(
-                [html.Label("τ"), dcc.Slider(*RELAXATIONS, 0.1, value=0.7, marks=marks, id="tau", updatemode="drag")]
+                [html.Span("τ"), dcc.Slider(*RELAXATIONS, 0.1, value=0.7, marks=marks, id="tau", updatemode="drag")],
+                role="group",
+                title="Temperature τ",
             ),
         ),
         _panel(

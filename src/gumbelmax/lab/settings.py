@@ -16,6 +16,7 @@ class Settings(NamedTuple):
     k: int
     trials: int
     seed: int
+    unmasked: int
 
 
 class BadSetting(ValueError):
@@ -30,7 +31,7 @@ def read(kind: Any, values: Any, labels: Any, temperature: Any, k: Any, trials: 
     logits = _logits(_text(values, "values"), kind == "weights")
     heat = _number(_text(temperature, "temperature"))
     if not TEMPERATURES[0] <= heat <= TEMPERATURES[1]:
-        raise BadSetting("temperature", "Temperature must be a number from {:g} to {:g}.".format(*TEMPERATURES))
+        raise BadSetting("temperature", "Give a number from {:g} to {:g}, such as 0.5.".format(*TEMPERATURES))
     tempered = tuple(logit / heat for logit in logits)
     if not all(logit == -math.inf or abs(logit / heat) <= _MAX_LOGIT for logit in logits):
         raise BadSetting(
@@ -43,6 +44,7 @@ def read(kind: Any, values: Any, labels: Any, temperature: Any, k: Any, trials: 
         _whole(k, "k", 1, unmasked, f"k must be a whole number from 1 to {unmasked}, the items that can be drawn."),
         _whole(trials, "trials", 1, MAX_TRIALS, f"Trials must be a whole number from 1 to {MAX_TRIALS:,}."),
         read_seed(seed),
+        unmasked,
     )
 
 
@@ -66,7 +68,7 @@ def _number(text: str) -> float:
 
 def _whole(value: Any, control: str, least: int, most: int, message: str) -> int:
     text = _text(value, control)
-    if re.fullmatch(r"\d{1,3}([, _]\d{3})+", text):
+    if re.fullmatch(r"\d{1,3}([,.'\s_]\d{3})+", text):  # so that 200.000 is never 200
         text = re.sub(r"\D", "", text)
     number = int(text) if text.isdecimal() else _number(text)
     if not (least <= number <= most and (isinstance(number, int) or (number.is_integer() and number < 2**53))):
@@ -75,8 +77,11 @@ def _whole(value: Any, control: str, least: int, most: int, message: str) -> int
 
 
 def _logits(text: str, are_weights: bool) -> list[float]:
+    if pasted := re.fullmatch(r"[\w.(]*\[+([^][]*)\]+(,\s*\w+=.*)?\)?", text, re.DOTALL):  # a printed array or tensor
+        text = pasted[1]
     text = text.strip("[](),; \n")
-    if re.search(r"\d,0\d", text) or (re.search(r"\d,\d", text) and re.search(r"[\s;]", text)):
+    spaced = re.search(r"[\s;]", text)
+    if re.search(r"\d,0\d", text) or (spaced and re.search(r"\d,\d{3}" if "." in text else r"\d,\d", text)):
         raise BadSetting("values", "A comma between digits is unclear. Write 0.5 and 1000, with a space after each.")
     words = re.findall(r"[^\s,;]+", text)
     if not 2 <= len(words) <= MAX_ITEMS:
@@ -94,7 +99,7 @@ def _logits(text: str, are_weights: bool) -> list[float]:
 
 def _labels(text: str, size: int) -> tuple[str, ...]:
     """Items without a label get a letter."""
-    given = [" ".join(label.split()) for label in re.split(r"[,\n]", text)] + [""] * size
+    given = [" ".join(label.split()) for label in re.split(r",\s*\n|[,\t\n]", text)] + [""] * size
     for position, label in enumerate(given[:size], 1):
         if len(label) > MAX_LABEL:
             raise BadSetting("labels", f"Label {position} is over {MAX_LABEL} characters. Separate labels by commas.")
