@@ -130,6 +130,7 @@ def test_long_labels_leave_room_for_the_bars(page):
     page.fill("#labels", "W" * 60)
     expect(page.locator("#law .xtick").first).to_contain_text("W…")
     assert page.locator("#law .nsewdrag").bounding_box()["height"] > 120
+    assert page.locator("#labels").bounding_box()["width"] < 260
 
 
 def test_the_page_fits_a_phone(page):

@@ -64,8 +64,8 @@ def audit(
     order = heaviest_first(values)
     ladder = ladder_of(values[order[:unmasked]], law)
     places, seen, included = np.zeros((3, batch.size), np.int64)
-    places[order], picks = np.arange(batch.size), np.empty_like(draws)
-    possible = place_draws(draws, places, unmasked, seen, included, picks)
+    places[order], picks = np.arange(batch.size), np.empty(draws.shape, np.int32 if batch.size < 2**31 else np.int64)
+    possible = place_draws(picks, draws, places, unmasked, seen, included)
     picks = picks[:possible, : max(1, unmasked - 1)]  # the last item of a full order had no rival
     by_index = places[places < unmasked], _REVERSED[order[:unmasked] & 31]
     checks = _checks(distinct(picks, unmasked), ladder, *by_index) if possible else {}

@@ -1,8 +1,9 @@
 """Observed counts beside the expected ones, where each draw's chances are those given the draws before it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.tallies import Ladder, fill_ladder, tally
@@ -17,18 +18,18 @@ class Counts(NamedTuple):
 
 
 class Picks(NamedTuple):
-    places: Positions  # [rows, k]
+    places: NDArray[Any]  # [rows, k]
     copies: Positions  # how many samples each row stands for
 
 
-def distinct(places: Positions, size: int) -> Picks:
+def distinct(places: NDArray[Any], size: int) -> Picks:
     """Merge equal rows, where there are few enough possible ones to count them in a table."""
     rows, k = places.shape
     if k > 32 or size**k > rows:
         return Picks(places, np.ones(rows, np.int64))
     copies = np.bincount(np.ravel_multi_index(tuple(places.T), (size,) * k))
     found = np.flatnonzero(copies)
-    return Picks(np.stack(np.unravel_index(found, (size,) * k), 1), copies[found])
+    return Picks(np.stack(np.unravel_index(found, (size,) * k), 1).astype(places.dtype), copies[found])
 
 
 def heaviest_first(values: Floats) -> Positions:

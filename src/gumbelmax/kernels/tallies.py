@@ -5,7 +5,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gumbelmax.kernels.toolkit.compiling import FloatRows, Floats, IntegerRows, Integers, ValueRows, helper, kernel
+from gumbelmax.kernels.toolkit.compiling import (
+    CopiedRows,
+    FloatRows,
+    Floats,
+    IntegerRows,
+    Integers,
+    ValueRows,
+    helper,
+    kernel,
+)
 
 _WIDEST_GAP = 800.0  # nats; the odds across it are 0 in float64
 
@@ -33,7 +42,7 @@ def fill_ladder(logits: Floats, temperature: float, ladder: Ladder) -> None:
 
 @kernel
 def place_draws(
-    samples: ValueRows, places: Integers, unmasked: int, seen: Integers, included: Integers, out: IntegerRows
+    out: CopiedRows, samples: IntegerRows, places: Integers, unmasked: int, seen: Integers, included: Integers
 ) -> int:
     """Count the rows that hold each item, and write the places of the possible rows to `out`. Return how many.
 
@@ -61,7 +70,7 @@ def _ratio(ladder: Ladder, place: int, heavier: int) -> float:
 
 @kernel
 def tally(
-    picks: IntegerRows,
+    picks: ValueRows,
     copies: Integers,
     ladder: Ladder,
     first: int,

@@ -13,6 +13,7 @@ from gumbelmax.sampling.ordering import Positions
 
 SIMPLEX_LAW = np.array([0.5, 0.3, 0.2])
 _BINS, _AROUND_LOG_TOTAL = 36, (-2.5, 6.5)
+_RACES_AT_ONCE = 2**14  # so that their keys stay in the cache
 
 
 class Maxima(NamedTuple):
@@ -63,12 +64,15 @@ FAULTS: dict[str, Callable[[Settings], Positions]] = {
 
 def maxima(settings: Settings) -> Maxima:
     """Races of their own, with a row of noise for each item: long rows are many times quicker to draw."""
-    keys = gm.gumbel_noise((len(settings.logits), settings.trials), seed=settings.seed, step=2)
-    keys += np.array(settings.logits)[:, None]
-    largest, log_total = keys.max(0), float(logsumexp(settings.logits))
+    logits, log_total = np.array(settings.logits)[:, None], float(logsumexp(settings.logits))
     edges, width = np.linspace(*_AROUND_LOG_TOTAL, _BINS + 1, retstep=True)
-    bins = ((largest - log_total - edges[0]) / width + 1).clip(0, _BINS + 1).astype(np.int64)  # one more at each end
-    counts = np.array([np.bincount(bins.compress(own == largest), minlength=_BINS + 2) for own in keys])
+    counts = np.zeros((len(logits), _BINS + 2), np.int64)  # one more bin at each end
+    for done in range(0, settings.trials, _RACES_AT_ONCE):
+        shape = len(logits), min(_RACES_AT_ONCE, settings.trials - done)
+        keys = gm.gumbel_noise(shape, seed=settings.seed, step=2 + done) + logits
+        largest = keys.max(0)
+        bins = ((largest - log_total - edges[0]) / width + 1).clip(0, _BINS + 1).astype(np.int64)
+        counts += [np.bincount(bins.compress(own == largest), minlength=_BINS + 2) for own in keys]
     wins, grid = counts.sum(1), np.linspace(*_AROUND_LOG_TOTAL, 120)
     densities = counts[:, 1:-1] / (width * np.maximum(wins, 1)[:, None])
     centres = log_total + edges[:-1] + width / 2
