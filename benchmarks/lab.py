@@ -99,6 +99,8 @@ def page_times() -> list[dict[str, Any]]:
         row("k", lambda turn: page.fill("#k", f"{turn % 6 + 1}"))
         row("the softmax slider", lambda turn: page.press("#tau [role=slider]", "ArrowRight"))
         row("the audited sampler", lambda turn: page.locator("#sampler label").nth((turn + 1) % 4).click())
+        page.locator("#sampler label").first.click()
+        page.wait_for_timeout(1000)
         row("a preset", lambda turn: page.click(f"#preset-{turn % 3}"))
         page.click("#preset-0")
         page.wait_for_timeout(1000)
@@ -108,6 +110,9 @@ def page_times() -> list[dict[str, Any]]:
         page.fill("#k", "26")
         page.wait_for_timeout(1000)
         row("the same, k=26", lambda turn: page.fill("#temperature", f"2.{turn + 1}"))
+        page.locator("#sampler label").last.click()
+        page.wait_for_timeout(1000)
+        row("the same, auditing a faulty sampler", lambda turn: page.fill("#temperature", f"3.{turn + 1}"))
     return rows
 
 
