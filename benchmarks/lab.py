@@ -30,9 +30,8 @@ STOPWATCH = """() => {
 
 def chi_square(draws: np.ndarray, chances: np.ndarray) -> float:
     firsts = draws.reshape(len(draws), -1)[:, 0]
-    return stats.chisquare(np.bincount(firsts, minlength=len(chances))[chances > 0], len(draws) * chances[chances > 0])[
-        1
-    ]
+    counts, possible = np.bincount(firsts, minlength=len(chances)), chances > 0
+    return stats.chisquare(counts[possible], len(draws) * chances[possible]).pvalue
 
 
 def rivals(draws: np.ndarray, logits: np.ndarray) -> dict[str, Call]:
@@ -48,18 +47,20 @@ def rivals(draws: np.ndarray, logits: np.ndarray) -> dict[str, Call]:
             alternative="greater",
         )
 
-    return {"SciPy chisquare": lambda: chi_square(draws, softmax(logits)), "SciPy monte_carlo_test": simulated}
+    plain: dict[str, Call] = {"SciPy chisquare": lambda: chi_square(draws, softmax(logits))}
+    return plain if len(logits) > 10**6 else plain | {"SciPy monte_carlo_test": simulated}  # it would take 16 GB
 
 
 def audit_times() -> list[dict[str, Any]]:
     print("| audit | gumbelmax | rivals, and our ratio |\n|---|---|---|")
-    rows, flat = [], np.zeros(len(VOCABULARY))
+    rows, flat, huge = [], np.zeros(len(VOCABULARY)), 3 * np.random.default_rng(1).normal(size=10**7)
     slates = gm.sample(logits=np.broadcast_to(VOCABULARY, (125_000, len(VOCABULARY))), k=8, seed=0)
     for name, (draws, logits) in {
         "1e6 draws over 128,256 items": (right(RNG, VOCABULARY, 10**6), VOCABULARY),
         "the same, equal weights": (right(RNG, flat, 10**6), flat),
         "125,000 samples of k=8 over 128,256 items": (slates, VOCABULARY),
         "1,000 draws over 6 items": (right(RNG, SIX, 1000), SIX),
+        "1e6 draws over 1e7 items": (right(RNG, huge, 10**6), huge),
     }.items():
         times = compare({"ours": lambda d=draws, x=logits: gm.audit(d, logits=x)}, rivals(draws, logits))
         seconds = {who: median(rounds) for who, rounds in times.items()}
@@ -98,12 +99,20 @@ def page_times() -> list[dict[str, Any]]:
         row("k", lambda turn: page.fill("#k", f"{turn % 6 + 1}"))
         row("the softmax slider", lambda turn: page.press("#tau [role=slider]", "ArrowRight"))
         row("the audited sampler", lambda turn: page.locator("#sampler label").nth((turn + 1) % 4).click())
+        page.locator("#sampler label").first.click()
+        page.wait_for_timeout(1000)
         row("a preset", lambda turn: page.click(f"#preset-{turn % 3}"))
         page.click("#preset-0")
         page.wait_for_timeout(1000)
         page.fill("#values", ", ".join(f"{logit / 3:.1f}" for logit in VOCABULARY[:26]))
         page.wait_for_timeout(1000)
         row("temperature, with 26 items", lambda turn: page.fill("#temperature", f"1.{turn + 1}"))
+        page.fill("#k", "26")
+        page.wait_for_timeout(1000)
+        row("the same, k=26", lambda turn: page.fill("#temperature", f"2.{turn + 1}"))
+        page.locator("#sampler label").last.click()
+        page.wait_for_timeout(1000)
+        row("the same, auditing a faulty sampler", lambda turn: page.fill("#temperature", f"3.{turn + 1}"))
     return rows
 
 
