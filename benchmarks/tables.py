@@ -4,6 +4,7 @@ Writes about 1.5 GB of test data to a temporary folder.
 """
 
 import argparse
+import json
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,17 +16,17 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from timing import Call, compare, duration, machine, run_command, store
+from timing import RESULTS, Call, compare, duration, machine, run_command, store
 
 import gumbelmax as gm
 
 ROWS, TEXT_ROWS, ROW_GROUP = 20_000_000, 5_000_000, 122_880
 
 
-def make_table() -> pa.Table:
-    rng, numbers = np.random.default_rng(0), pa.array(np.arange(ROWS))
+def make_table(rows: int) -> pa.Table:
+    rng, numbers = np.random.default_rng(0), pa.array(np.arange(rows))
     names = pc.binary_join_element_wise("doc-", numbers.cast(pa.string()), "")
-    return pa.table({"n": numbers, "name": names, "g": rng.integers(0, 1000, ROWS), "w": rng.random(ROWS)})
+    return pa.table({"n": numbers, "name": names, "g": rng.integers(0, 1000, rows), "w": rng.random(rows)})
 
 
 def file_rivals(path: Path, k: int) -> dict[str, Call]:
@@ -38,14 +39,19 @@ def file_rivals(path: Path, k: int) -> dict[str, Call]:
     }
 
 
-def window_query(table: pa.Table, k: int) -> dict[str, Call]:
+def in_duckdb(table: pa.Table, query: str) -> dict[str, Call]:
     connection = duckdb.connect()
     connection.register("rows", table)
-    query = (
-        "SELECT * FROM (SELECT *, -ln(random()) / w AS clock FROM rows)"
-        f" QUALIFY row_number() OVER (PARTITION BY g ORDER BY clock) <= {k}"
-    )
     return {"DuckDB": lambda: connection.sql(query).to_arrow_table()}
+
+
+def window_query(table: pa.Table, k: int) -> dict[str, Call]:
+    clocked = "SELECT * FROM (SELECT *, -ln(random()) / w AS clock FROM rows)"
+    return in_duckdb(table, f"{clocked} QUALIFY row_number() OVER (PARTITION BY g ORDER BY clock) <= {k}")
+
+
+def hash_query(table: pa.Table, id: str, k: int) -> dict[str, Call]:
+    return in_duckdb(table, f"SELECT * FROM rows ORDER BY -ln((hash({id}) + 0.5) / 2 ** 64) / w LIMIT {k}")
 
 
 def workloads(table: pa.Table, folder: Path) -> Iterator[tuple[str, str, Call, dict[str, Call]]]:
@@ -72,11 +78,7 @@ def workloads(table: pa.Table, folder: Path) -> Iterator[tuple[str, str, Call, d
         ("1e6 integer groups, 20e6 rows, k=1", many, 1, ""),
     ]:
         yield name, target, ours(grouped, k, by="g"), window_query(grouped, k)
-    by_hash = "SELECT * FROM rows ORDER BY -ln((hash(name) + 0.5) / 2 ** 64) / w LIMIT 100"
-    connection = duckdb.connect()
-    connection.register("rows", table)
-    rival = {"DuckDB": lambda: connection.sql(by_hash).to_arrow_table()}
-    yield "ids as text, 20e6 rows, k=100", "1 s", ours(table, 100, id="name"), rival
+    yield "ids as text, 20e6 rows, k=100", "1 s", ours(table, 100, id="name"), hash_query(table, "name", 100)
 
 
 def run_sample(*arguments: object) -> tuple[float, float]:
@@ -97,9 +99,11 @@ def commands(folder: Path) -> Iterator[tuple[str, float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("words", nargs="*", help="time only workloads with one of these in their name; store nothing")
+    parser.add_argument("words", nargs="*", help="time only workloads with one of these in their name; keep the others")
     words = parser.parse_args().words
-    table, rows, runs = make_table(), [], []
+    table, path = make_table(ROWS), RESULTS / "tables.json"
+    stored = json.loads(path.read_text()) if words and path.exists() else {}
+    rows, runs = ({row["work"]: row for row in stored.get(part, ())} for part in ("workloads", "commands"))
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         pq.write_table(table, folder / "t.parquet", row_group_size=ROW_GROUP)
@@ -110,17 +114,17 @@ def main() -> None:
             if not words or any(word in name for word in words):
                 seconds = {who: median(rounds) for who, rounds in compare({"ours": ours}, others).items()}
                 ratios = {who: seconds[who] / seconds["ours"] for who in others}
-                rows.append({"work": name, "seconds": seconds, "ratios": ratios, "target": target})
+                rows[name] = {"work": name, "seconds": seconds, "ratios": ratios, "target": target}
                 shown = "; ".join(f"{who} {duration(seconds[who])}, {ratio:.1f}x" for who, ratio in ratios.items())
                 print(f"| {name} | {duration(seconds['ours'])} | {shown} | {target} |", flush=True)
         if not words or "command" in words:
             print("\n| the command, on | time | peak memory |\n|---|---|---|")
             for name, seconds, megabytes in commands(folder):
-                runs.append({"work": name, "seconds": seconds, "megabytes": megabytes})
+                runs[name] = {"work": name, "seconds": seconds, "megabytes": megabytes}
                 print(f"| {name} | {duration(seconds)} | {megabytes:.0f} MB |", flush=True)
-    if not words:
-        host = machine(["gumbelmax", "numba", "pyarrow", "pandas", "polars", "duckdb"])
-        print(host, "stored in", store("tables", {"machine": host, "workloads": rows, "commands": runs}))
+    host = machine(["gumbelmax", "numba", "pyarrow", "pandas", "polars", "duckdb"])
+    results = {"machine": host, "workloads": [*rows.values()], "commands": [*runs.values()]}
+    print(host, "stored in", store("tables", results))
 
 
 if __name__ == "__main__":
