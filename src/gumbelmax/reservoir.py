@@ -8,20 +8,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import is_tensor
-from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.containers import is_tensor, to_numbers
+from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import ROW_BITS, SEED_BITS, STEP_BITS, Seed, as_word, drawn_seed, shard_streams
 from gumbelmax.draws import Draws, Total, summarise
+from gumbelmax.kernels.groups import are_valid
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.screened import may_enter
 from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.race import total_weight
+from gumbelmax.streams.backlog import MOST_AT_ONCE, Backlog
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.entrants import Entrants, find_entrants
 
 _STATE_VERSION = 1
+_FLOAT64, _OBJECT = np.dtype(np.float64), np.dtype(object)
 _GLANCED_AT = 2**16  # items; a longer chunk takes long enough to hide the fixed cost
 _CHECKED_AT_ONCE = 4096  # up to this k, repeated ids are looked for in every update
 
@@ -70,6 +73,7 @@ class Reservoir:
         self._kind: _Kind | None = None
         self._counts: dict[tuple[int, int, int], int] = {}  # the items seen under each (seed, step, shard)
         self._contest, self._total = Contest(self.k), Total.of_nothing(1)
+        self._backlog = Backlog()
 
     def __repr__(self) -> str:
         return f"<Reservoir of {self.k} from {self.count} items>"
@@ -77,7 +81,7 @@ class Reservoir:
     @property
     def count(self) -> int:
         """How many items it has seen, through merges too."""
-        return sum(self._counts.values())
+        return sum(self._counts.values()) + self._backlog.size
 
     def update(
         self,
@@ -93,7 +97,45 @@ class Reservoir:
         With `ids` (unique numbers or text, in every update), an item's noise follows its id and not its position,
         so the sample is the same in any order and any sharding. A chunk that is refused changes nothing.
         """
-        items = _indexable(items)
+        if ids is None and temperature in (None, self._temperature) and self._deferred(items, weights, logits):
+            return
+        self._catch_up()
+        self._race(_indexable(items), weights, logits, ids, temperature)
+
+    def _deferred(self, items: Any, weights: Any, logits: Any) -> bool:
+        """Put a small, plain chunk in the backlog. Any other is left to `_race`, which also names faults."""
+        values, is_array = logits if weights is None else weights, type(items) is np.ndarray
+        if not (items.ndim == 1 and items.dtype.kind in "biuf" if is_array else type(items) in (list, tuple, range)):
+            return False
+        if self._kind is None or self._kind.has_ids or not self._temperature or not 0 < len(items) <= MOST_AT_ONCE:
+            return False
+        if values is None:
+            values = np.ones(len(items))
+        elif weights is not None and logits is not None:
+            return False
+        elif type(values) is not np.ndarray or values.dtype != _FLOAT64 or values.strides != (8,):
+            if type(values) not in (list, np.ndarray):
+                return False
+            values, dtype = to_numbers(values, "weights" if logits is None else "logits")
+            values = np.array(readable(values.astype(dtype, copy=False)), _FLOAT64)
+        form = logits is not None, items.dtype if is_array else _OBJECT
+        if form != self._backlog.form:
+            self._catch_up()
+            self._backlog, self._law = Backlog(form), Law(form[0], self._temperature)
+        if values.shape != (len(items),) or not are_valid(values, self._law):
+            return False
+        first = 0 if is_array else self._counts.get((self.seed, self.step, self.shard), 0) + self._backlog.size
+        if self._backlog.add(items, values, is_array or self._may_enter(values, self._law, first), self.k):
+            self._catch_up()
+        return True
+
+    def _catch_up(self) -> None:
+        if (backlog := self._backlog).size:
+            (is_logits, item_type), self._backlog = backlog.form, Backlog(backlog.form)
+            items, values = backlog.joined(item_type)
+            self._race(items, None if is_logits else values, values if is_logits else None, None, None)
+
+    def _race(self, items: Any, weights: Any, logits: Any, ids: Any, temperature: float | None) -> None:
         if temperature is None:
             temperature = 1.0 if self._temperature is None else self._temperature
         batch = Distribution(
@@ -134,6 +176,8 @@ class Reservoir:
             raise ValueError(f"k is {self.k} here and {other.k} there; merged reservoirs need the same k")
         if other._kind is None:
             return self
+        self._catch_up()
+        other._catch_up()
         self._require_kind(other._kind)
         if not other._kind.has_ids and (shared := self._counts.keys() & other._counts.keys()):
             seed, step, shard = min(shared)
@@ -148,6 +192,7 @@ class Reservoir:
 
     def result(self) -> Draws:
         """The sample so far, with `items` as a list. The stream may go on."""
+        self._catch_up()
         keys, items, law = np.full((3, 1), -np.inf), [], Law(True, 1.0)
         if self._kind is not None:
             leaders, order, _ = self._contest.outcome()
@@ -159,10 +204,12 @@ class Reservoir:
 
     def _nobody_enters(self, batch: Distribution, first: int) -> bool:
         """A quick look, where that is likely: late in a stream, most small chunks hold no entrant."""
+        likely = self.k * batch.size <= first and batch.in_place and batch.size <= _GLANCED_AT
+        return likely and not self._may_enter(batch.values[0], batch.law, first)
+
+    def _may_enter(self, values: NDArray[Any], law: Law, first: int) -> bool:
         floor = self._contest.floor
-        if floor == LOWEST_KEY or self.k * batch.size > first or not batch.in_place or batch.size > _GLANCED_AT:
-            return False
-        return not may_enter(batch.values[0], batch.law, self.seed, self.shard, self.step, first, floor)
+        return floor == LOWEST_KEY or may_enter(values, law, self.seed, self.shard, self.step, first, floor)
 
     def _require_kind(self, kind: _Kind) -> None:
         if self._temperature not in (None, kind.temperature):
@@ -184,6 +231,7 @@ class Reservoir:
         self._kind, self._temperature = kind, kind.temperature
 
     def __getstate__(self) -> dict[str, Any]:
+        self._catch_up()
         state = {
             "version": _STATE_VERSION,
             "k": self.k,

@@ -30,7 +30,10 @@ _CACHED_GROUPS = 2**15
 
 
 class Heaps(NamedTuple):
-    """For each group, a min-heap of its k best rounded keys so far, and the least of them: its floor."""
+    """For each group, a min-heap of its k best rounded keys so far, and the least of them: its floor.
+
+    For k = 1 the floors are all, and the others may be empty.
+    """
 
     floors: Floats
     starts: Integers  # where the heap lies in `keys`; -1 for a group of at most k items, which needs none
@@ -44,6 +47,14 @@ def survey(codes: Integers, counts: Integers, firsts: Integers) -> None:
     for at in range(len(codes) - 1, -1, -1):
         code = address(codes)[at]
         tally[code], first[code] = tally[code] + 1, at
+
+
+@kernel
+def are_valid(values: ValueRow, law: Law) -> bool:
+    for at in range(0, len(values), WIDTH):
+        if has_bad_value(load_part(address(values, at), len(values) - at), law):
+            return False
+    return True
 
 
 @traced
@@ -97,7 +108,8 @@ def sift(
         if len(heaps.floors) > _CACHED_GROUPS:
             for at in range(start, start + length):
                 prefetch(address(heaps.floors, codes[at]))
-                prefetch(address(heaps.keys, heaps.starts[codes[at]]))
+                if k > 1:
+                    prefetch(address(heaps.keys, heaps.starts[codes[at]]))
         for at in range(0, length, WIDTH):
             some, noise = load_part(address(values, start + at), length - at), load(noises, skipped + at)
             if has_bad_value(some, law):
@@ -116,7 +128,9 @@ def sift(
         for at in range(waiting):
             place, key = passed[at], found[count + at]
             places[count + at], group = place, codes[place] if len(codes) else 0
-            if heaps.starts[group] >= 0 and key > floors[group]:
+            if k == 1:
+                floors[group] = max(floors[group], key)
+            elif heaps.starts[group] >= 0 and key > floors[group]:
                 floors[group] = replace_least(address(heaps.keys, heaps.starts[group]), k, key)
         start, count = start + length, count + waiting
     kept = 0

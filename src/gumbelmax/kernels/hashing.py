@@ -4,12 +4,12 @@ import numpy as np
 
 from gumbelmax.kernels.toolkit.compiling import Address, Bytes, IntegerRows, Integers, ValueRow, helper, kernel
 from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer, constant, where
-from gumbelmax.kernels.toolkit.tracing import address, after, traced
+from gumbelmax.kernels.toolkit.tracing import address, after, prefetch, traced
 
 _P1, _P2, _P3 = 0x9E3779B185EBCA87, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9
 _P4, _P5 = 0x85EBCA77C2B2AE63, 0x27D4EB2F165667C5
 
-SLOT_BITS = 16
+STRINGS_AT_ONCE = 64  # their places in the table are fetched from memory together
 
 
 def _rotated(x: Lanes, bits: int) -> Lanes:
@@ -86,46 +86,55 @@ def _word(text: Pointer, length: Lanes) -> Lanes:
 
 
 @traced
-def _slot(first: Lanes, rest: Lanes) -> Lanes:
-    return ((first.view(np.uint64) * _P1 ^ rest.view(np.uint64)) * _P2 >> 64 - SLOT_BITS).view(np.int64)
+def _slot(first: Lanes, rest: Lanes, bits: Lanes) -> Lanes:
+    mixed = first.view(np.uint64) * _P1
+    return ((mixed ^ mixed >> 32 ^ rest.view(np.uint64)) * _P2 >> (64 - bits).view(np.uint64)).view(np.int64)
 
 
 @helper
-def _same(text: Address, other: Address, length: int) -> bool:
+def _same(text: Address, start: int, other: int, length: int) -> bool:
     differences = 0
     for at in range(8, length - 8, 8):
-        differences |= _word(after(text, at), 8) ^ _word(after(other, at), 8)
+        differences |= _word(after(text, start + at), 8) ^ _word(after(text, other + at), 8)
     return not differences
 
 
 @kernel
-def number_strings(offsets: ValueRow, text: Bytes, slots: Integers, known: IntegerRows, codes: Integers) -> int:
-    """Number the distinct strings, and return how many; -1 if `known` has too few rows for them.
+def number_strings(
+    offsets: ValueRow, text: Bytes, bits: int, table: IntegerRows, words: IntegerRows, codes: Integers
+) -> int:
+    """Number the distinct strings, and return how many; -1 if they would fill more than half of `table`.
 
     It is three times as fast as Arrow's dictionary encoding, since a string of up to 16 bytes is compared as two words.
-    `slots` starts as -1s, and eight bytes past each string's start must be readable.
+    `table` starts as 2**bits rows of four zeros. A row in use holds a string's first and last word, its length plus 1,
+    and its first index beside its code. `words` is scratch. Eight bytes past each string's start must be readable.
     """
-    count, table, out, starts = 0, address(slots), address(codes), address(offsets)
-    for index in range(len(codes)):
-        start = np.int64(starts[index])
-        string, length = address(text, start), starts[index + 1] - start
-        first = _word(string, length)
-        last = _word(after(string, length - 8), 8) if length > 8 else 0
-        slot = _slot(first, last + length if length <= 16 else _hash(string, length))
-        while table[slot] >= 0:
-            entry = address(known, table[slot])
-            if (entry[0] ^ first) | (entry[1] ^ last) | (entry[2] ^ length) == 0 and (
-                length <= 16 or _same(string, address(text, entry[3]), length)
-            ):
-                break
-            slot = (slot + 1) & (2**SLOT_BITS - 1)
-        if table[slot] < 0:
-            if count == len(known):
-                return -1
-            entry = address(known, count)
-            entry[0], entry[1], entry[2], entry[3] = first, last, length, start
-            table[slot], count = count, count + 1
-        out[index] = table[slot]
+    count, entries, out, starts = 0, address(table), address(codes), address(offsets)
+    for batch in range(0, len(codes), STRINGS_AT_ONCE):
+        stop = min(len(codes), batch + STRINGS_AT_ONCE)
+        for index in range(batch, stop):
+            string, length = address(text, np.int64(starts[index])), np.int64(starts[index + 1] - starts[index])
+            first, last = _word(string, length), _word(after(string, max(0, length - 8)), length)
+            slot = _slot(first, last + length if length <= 16 else _hash(string, length), bits)
+            prefetch(after(entries, 4 * slot))
+            own = after(address(words), 3 * (index - batch))
+            own[0], own[1], own[2] = first, last, slot
+        for index in range(batch, stop):
+            own, length = after(address(words), 3 * (index - batch)), np.int64(starts[index + 1] - starts[index])
+            first, last, slot = own[0], own[1], own[2]
+            while True:
+                entry = after(entries, 4 * slot)
+                if (entry[0] ^ first) | (entry[1] ^ last) | (entry[2] ^ length + 1) == 0:
+                    if length <= 16 or _same(address(text), starts[index], starts[entry[3] >> 32], length):
+                        break
+                elif not entry[2]:
+                    if 2 * count >= len(table):
+                        return -1
+                    entry[0], entry[1], entry[2], entry[3] = first, last, length + 1, index << 32 | count
+                    count += 1
+                    break
+                slot = (slot + 1) & (len(table) - 1)
+            out[index] = entry[3] & 2**32 - 1
     return count
 
 

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups, stable_order
@@ -17,18 +16,18 @@ class Outcome(NamedTuple):
 
     leaders: Entrants
     order: Positions
-    thresholds: NDArray[np.float64]  # for each winner, the `exact_keys` of its group's best loser, or -inf
+    best_losers: Positions  # for each winner, that of its group among `leaders`, or -1
 
 
 class Contest:
-    """The first k + 1 of each group; the last gives the threshold. The order of arrival does not matter.
+    """The first `kept` of each group, by default k + 1: the last gives the threshold. Arrival order does not matter.
 
     Entrants wait until they are as many as the leaders, so each is sorted only a few times. The hashes of all ids
     wait until there are `id_window` of them, and are then searched for repeats of the leaders' ids.
     """
 
-    def __init__(self, k: int, id_window: float = 0) -> None:
-        self.k, self.id_window = k, id_window
+    def __init__(self, k: int, id_window: float = 0, kept: int | None = None) -> None:
+        self.k, self.id_window, self.kept = k, id_window, kept or k + 1
         self.floor = LOWEST_KEY  # no item below this can lead; with groups it stays put
         self.parts: list[Entrants] = []
         self._leading = self._waiting = self._unchecked = 0
@@ -52,7 +51,7 @@ class Contest:
             self._unchecked += len(self._hashes[-1])
         if self._unchecked > max(self.id_window, self._leading):
             self.leaders()
-        elif self._waiting > max(self.k, self._leading):
+        elif self._waiting >= max(self.kept, self._leading + 1):
             self._prune()
 
     def leaders(self) -> Entrants:
@@ -70,12 +69,13 @@ class Contest:
 
     def outcome(self) -> Outcome:
         leaders = self.leaders()
-        order, ranks, _ = _ranking(leaders)
-        group = np.cumsum(ranks == 0) - 1
-        thresholds = np.full((3, group[-1] + 1 if len(group) else 0), -np.inf)
-        thresholds[:, group[ranks == self.k]] = leaders.keys[:, order[ranks == self.k]]
-        wins = (ranks < self.k) & (leaders.keys[0, order] > -np.inf)
-        return Outcome(leaders, order[wins], thresholds[:, group[wins]])
+        order, sizes, _ = _ranking(leaders)
+        best_losers = np.full(len(sizes), -1)
+        best_losers[sizes > self.k] = order[(sizes.cumsum() - sizes + self.k)[sizes > self.k]]
+        wins = ranks_in_groups(sizes) < self.k
+        if leaders.keys[0].min(initial=0) == -np.inf:
+            wins &= leaders.keys[0, order] > -np.inf
+        return Outcome(leaders, order[wins], best_losers.repeat(sizes)[wins])
 
     def drop_payload(self) -> None:
         self.parts = [replace(part, payload=None) for part in self.parts]
@@ -92,37 +92,36 @@ class Contest:
         if (entrants.shards[1:] < entrants.shards[:-1]).any():
             entrants = entrants.take(stable_order(entrants.shards))
         self.parts = [entrants]  # lets the pieces go
-        best = best_so_far(entrants, self.k + 1)
-        if len(best) < len(entrants):
-            entrants = entrants.take(best)
-        if _has_spares(entrants, self.k + 1):
-            order, ranks, firsts = _ranking(entrants)
-            keep = np.zeros(len(entrants), np.bool_)
-            keep[order[ranks <= self.k]] = keep[firsts] = True
-            entrants = entrants.take(np.flatnonzero(keep))
-        if entrants.groups is None and len(entrants) > self.k:
+        if entrants.hashes is not None or _has_spares(entrants, self.kept):  # a loser's id is not to be checked
+            entrants = entrants.take(best_so_far(entrants, self.kept))
+            if _has_spares(entrants, self.kept):  # from ties
+                order, sizes, firsts = _ranking(entrants)
+                keep = np.zeros(len(entrants), np.bool_)
+                keep[order[ranks_in_groups(sizes) < self.kept]] = keep[firsts] = True
+                entrants = entrants.take(np.flatnonzero(keep))
+        if entrants.groups is None and len(entrants) >= self.kept:
             self.floor = float(entrants.keys[0].min())
         self.parts = [entrants]
         self._leading, self._waiting = len(self.parts[0]), 0
 
 
 def _has_spares(entrants: Entrants, k: int) -> bool:
-    """Whether ties have left a group more than k items, besides its first."""
+    """Whether a group has more than k items, besides its first."""
     if entrants.groups is None or not len(entrants):
         return len(entrants) > k
     return int(survey(*entrants.groups.codes())[0].max()) > k + 1
 
 
 def _ranking(entrants: Entrants) -> tuple[Positions, Positions, Positions]:
-    """The draw order, by groups in order of first appearance; each one's rank in its group; the groups' first items."""
+    """The draw order, by groups in order of first appearance; the groups' sizes; and their first items."""
     tie_breaks = (entrants.shards, entrants.places) if entrants.hashes is None else (entrants.hashes,)
     if entrants.groups is None or not len(entrants):
-        return draw_order(entrants.keys, *tie_breaks), np.arange(len(entrants)), np.arange(0)
+        return draw_order(entrants.keys, *tie_breaks), np.array([len(entrants)]), np.arange(0)
     codes, count = entrants.groups.codes()
     sizes, firsts = survey(codes, count)
     order = draw_order(entrants.keys, *tie_breaks, groups=firsts[codes])
     firsts = np.sort(firsts[sizes > 0])
-    return order, ranks_in_groups(sizes[codes[firsts]]), firsts
+    return order, sizes[codes[firsts]], firsts
 
 
 def _first_repeated(hashes: Positions, seen: list[Positions]) -> int | None:

@@ -57,7 +57,7 @@ class Entrants:
                 return column.take(indices, axis=-1)
             return None if column is None else column.take(indices)
 
-        return Entrants(*(taken(getattr(self, field.name)) for field in fields(self)))
+        return Entrants(*(taken(getattr(self, field.name)) for field in _FIELDS))
 
     @staticmethod
     def concatenate(parts: Sequence["Entrants"]) -> "Entrants":
@@ -69,7 +69,10 @@ class Entrants:
                 return np.concatenate(columns, axis=-1, dtype=object if mixed else None)
             return columns[0].concatenate(columns)
 
-        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in fields(Entrants)))
+        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in _FIELDS))
+
+
+_FIELDS = fields(Entrants)
 
 
 def find_entrants(
@@ -170,7 +173,7 @@ def _by_items(
         codes, count = groups.codes()
         sizes, firsts = survey(codes, count)
     k = min(k, batch.size)
-    crowded = sizes > k
+    crowded = sizes > k if k > 1 else np.zeros(0, np.bool_)
     starts = np.where(crowded, (crowded.cumsum() - 1) * k, -1)
     heaps = group_kernels.Heaps(np.full(len(sizes), floor), starts, np.full(int(crowded.sum()) * k, floor))
     places, values = np.empty(batch.size, np.int64), np.ascontiguousarray(batch.tile(0, 1, 0, batch.size)[0])

@@ -1,7 +1,7 @@
 """Groups and ids, held as Arrow columns."""
 
 from collections.abc import Iterable, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 from uuid import UUID
 
@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 
 from gumbelmax.arguments.containers import is_tensor
 from gumbelmax.arguments.indices import BadEntry
-from gumbelmax.kernels.hashing import SLOT_BITS, hash_strings, number_strings
+from gumbelmax.kernels.hashing import STRINGS_AT_ONCE, hash_strings, number_strings
 from gumbelmax.sampling.ordering import Positions
 
 _SEPARATOR = b"\xff"  # UTF-8 never has this byte
 _TEXT = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
-_MANY_ROWS = 50_000
+_MANY_ROWS = 5_000
 
 
 def contiguous(column: Any) -> pa.Array:
@@ -29,19 +29,25 @@ def decoded(column: pa.Array) -> pa.Array:
     """The values of a categorical column, UUIDs as text, and the storage of any other extension type."""
     if pa.types.is_dictionary(column.type):
         column = contiguous(column.dictionary).take(column.indices)
+    if not isinstance(column, pa.ExtensionArray):
+        return column
     if column.type == pa.uuid():
         return pa.array([None if value is None else str(value) for value in column.to_pylist()], pa.string())
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+    return column.storage
 
 
-@dataclass(frozen=True)
+@dataclass
 class Labels:
     """One or more columns that together name a group, or an id."""
 
     columns: tuple[pa.Array, ...]
+    _codes: tuple[Positions, int] | None = field(default=None, compare=False)  # once they have been worked out
 
     def take(self, indices: Positions) -> "Labels":
-        return Labels(tuple(decoded(column.take(indices)) for column in self.columns))
+        taken = Labels(tuple(decoded(column.take(indices)) for column in self.columns))
+        if self._codes and self._codes[1] <= 2 * len(indices):
+            taken._codes = self._codes[0][indices], self._codes[1]
+        return taken
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:
@@ -63,13 +69,15 @@ class Labels:
         return Labels(tuple(as_text(column).cast(pa.large_binary()) for column in self.columns))
 
     def codes(self) -> tuple[Positions, int]:
-        codes, count = _codes(self.columns[0])
-        for column in self.columns[1:]:
-            more, more_count = _codes(column)
-            codes, count = codes * more_count + more, count * more_count
-            if count > len(codes):
-                codes, count = _codes(pa.array(codes))
-        return codes, count
+        if self._codes is None:
+            codes, count = _codes(self.columns[0])
+            for column in self.columns[1:]:
+                more, more_count = _codes(column)
+                codes, count = codes * more_count + more, count * more_count
+                if count > len(codes):
+                    codes, count = _codes(pa.array(codes))
+            self._codes = codes, count
+        return self._codes
 
     def hashes(self) -> Positions:
         """The XXH64 of each row's columns as text, joined by a byte 0xFF. A null counts as empty text."""
@@ -95,15 +103,21 @@ def _offsets_and_bytes(text: pa.Array) -> tuple[Any, Any]:
     return starts[text.offset :], np.frombuffer(data or b"", np.uint8)
 
 
-def _codes_of_few_strings(text: pa.Array) -> tuple[Positions, int] | None:
+def _empty_table(bits: int) -> Positions:
+    """Rows of four words, none across two cache lines."""
+    words = np.zeros(4 * 2**bits + 3, np.int64)
+    return words[-words.ctypes.data // 8 % 4 :][: 4 * 2**bits].reshape(-1, 4)
+
+
+def _codes_of_strings(text: pa.Array) -> tuple[Positions, int]:
     offsets, data = _offsets_and_bytes(text)
-    codes, slots = np.empty(len(text), np.int64), np.full(2**SLOT_BITS, -1)
-    known = np.empty((len(slots) // 4, 4), np.int64)
     if int(offsets[-1]) + 8 > len(data):  # the kernel reads whole words
         data, offsets = np.concatenate((data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))), offsets - offsets[0]
-    count = number_strings(offsets, data, slots, known, codes)
-    if count < 0:
-        return None
+    codes, words = np.empty(len(text), np.int64), np.empty((STRINGS_AT_ONCE, 3), np.int64)
+    # A table that proves too small fills early, so little is lost by starting again.
+    bits = min(14, len(text).bit_length())
+    while (count := number_strings(offsets, data, bits, _empty_table(bits), words, codes)) < 0:
+        bits = min(bits + 3, len(text).bit_length() + 1)
     if text.null_count:
         codes[text.is_null().to_numpy(zero_copy_only=False)] = count
     return codes, count + 1
@@ -120,8 +134,8 @@ def _codes(column: pa.Array) -> tuple[Positions, int]:
             return numbers.astype(np.int64, copy=False), high + 1
         if high - low < len(numbers) and high < 2**63:
             return np.subtract(numbers, low, dtype=np.int64, casting="unsafe"), high - low + 1
-    if len(column) >= _MANY_ROWS and column.type in _TEXT and (few := _codes_of_few_strings(column)):
-        return few
+    if _MANY_ROWS <= len(column) < 2**31 and column.type in _TEXT:
+        return _codes_of_strings(column)
     if pa.types.is_null(column.type):
         return np.zeros(len(column), np.int64), 1
     if pa.types.is_floating(column.type):

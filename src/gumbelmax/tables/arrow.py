@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.tables.request import find_column
+from gumbelmax.threads import run_all, threads_for
+
+_TAKING = 2  # nanoseconds a cell, at the least
 
 
 def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
     """`table.take`, which would first copy every chunk into one, and which has no code for string views."""
     batches = table.to_batches()
-    if len(batches) <= 1:
+    if len(batches) <= 1 or (len(table) <= 2 * len(indices) and table.nbytes < 2**31):
         return _take(table, indices)
     ascending = stable_order(indices)
     shares = split_by_sizes(indices[ascending], [len(batch) for batch in batches])
@@ -24,7 +27,9 @@ def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
 
 def _take(rows: Any, indices: Positions) -> Any:
     with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        return rows.take(indices)
+        if (threads := threads_for(_TAKING * len(indices) * rows.num_columns)) == 1:
+            return rows.take(indices)
+        return rows.from_arrays(run_all(lambda column: column.take(indices), rows.columns, threads), schema=rows.schema)
     roomy = pa.schema([field.with_type(roomier(field.type)) for field in rows.schema], rows.schema.metadata)
     taken = rows.cast(roomy).take(indices)
     with suppress(pa.ArrowInvalid):

@@ -8,14 +8,17 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from gumbelmax.arguments.containers import to_numbers
 from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value
 from gumbelmax.arguments.seeds import shard_streams
 from gumbelmax.draws import log_inclusion, require_estimable
+from gumbelmax.kernels.values import BAD_VALUE
 from gumbelmax.sampling.ordering import Positions, stable_order
+from gumbelmax.sampling.selection import first_k
+from gumbelmax.sampling.small import try_small
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.entrants import Entrants, find_entrants
 from gumbelmax.streams.labels import Labels, first_null, to_arrow
-from gumbelmax.tables.arrow import inverse
 from gumbelmax.tables.numbers import PLAIN, BadCell, Notation, to_floats
 from gumbelmax.tables.request import Request
 from gumbelmax.tables.tally import Tally
@@ -48,9 +51,9 @@ class Heat(NamedTuple):
 
 
 class Winners(NamedTuple):
-    """The winners in input order. `order` rearranges them for output."""
+    """`order` picks the winners out of `leaders`, which are in input order. It and the weights are in output order."""
 
-    entrants: Entrants
+    leaders: Entrants
     order: Positions
     estimation_weights: NDArray[np.float64] | None
 
@@ -81,12 +84,27 @@ def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool)
             _refuse(block, request.id, BadCell(missing, "is missing; every row needs an id"))
         hashes = Labels(groups.columns + ids.columns).hashes()
     streams = shard_streams(request.seed, request.step, shard)
-    found = find_entrants(batch, request.k + 1, streams, block.first, floor, hashes, groups if request.by else None)
+    found = find_entrants(batch, request.kept, streams, block.first, floor, hashes, groups if request.by else None)
     if found is None:
         refuse_values(block, request, values)
     entrants, indices = found
     entrants = replace(entrants, ids=ids and ids.take(indices), payload=block.rows and block.rows.take(indices))
     return Heat(entrants, hashes, Tally.of(values, is_logits, skipped, block.locate) if tally else None)
+
+
+def first_rows(block: Block, request: Request) -> Positions:
+    """The winners in output order, where one block is the whole table and only its values matter."""
+    values, is_logits, k = block_values(block, request)[0], request.logits is not None, min(request.k, block.size)
+    winners = try_small(*to_numbers(values, "weights"), is_logits, k, request.temperature, request.seed, request.step)
+    if winners is None:
+        if not block.size:
+            return np.arange(0)
+        batch = Distribution.of(values, is_logits, request.temperature)
+        padded, status = first_k(batch, max(1, k), shard_streams(request.seed, request.step, 0))
+        if status & BAD_VALUE:
+            refuse_values(block, request, values)
+        winners = (padded[padded >= 0] if status else padded[0])[:k]
+    return np.sort(winners) if request.keep_order else winners
 
 
 def block_labels(block: Block, names: Iterable[Hashable]) -> Labels:
@@ -123,11 +141,13 @@ def _refuse(block: Block, column: Hashable, cell: BadCell) -> NoReturn:
 
 
 def winners_of(contest: Contest, request: Request) -> Winners:
-    leaders, order, thresholds = contest.outcome()
-    ascending = stable_order(order)
+    leaders, order, bars = contest.outcome()
     weights = None
     if request.estimation_weights:
+        thresholds = np.where(bars >= 0, leaders.keys[:, bars], -np.inf)
         require_estimable(request.k, bool((thresholds[0] > -np.inf).any()), not request.temperature)
-        weights = np.exp(-log_inclusion(leaders.keys[2, order], thresholds, request.temperature))[ascending]
-    rearranged = np.arange(len(order)) if request.keep_order else inverse(ascending)
-    return Winners(leaders.take(order[ascending]), rearranged, weights)
+        weights = np.exp(-log_inclusion(leaders.keys[2, order], thresholds, request.temperature))
+    if request.keep_order:
+        ascending = stable_order(order)
+        order, weights = order[ascending], None if weights is None else weights[ascending]
+    return Winners(leaders, order, weights)

@@ -1,107 +1,70 @@
 """Frames of pandas, Polars and Arrow: whole, or as a stream of batches."""
 
-import pickle
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-import pyarrow as pa
 
-from gumbelmax.sampling.ordering import Positions
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.labels import to_arrow
-from gumbelmax.tables.arrow import take_rows
-from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, Winners, run_heats, winners_of
+from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, first_rows, run_heats, winners_of
+from gumbelmax.tables.libraries import Rows
 from gumbelmax.tables.request import ESTIMATION_WEIGHT, Request, find_column
 from gumbelmax.threads import thread_count
 
 _BLOCK_ROWS = 2**22  # each block finds its own first k of every group, so larger ones waste less
-_BLOCK_ROWS_WITH_IDS = 2**20  # their text is copied
+_BLOCK_ROWS_WITH_IDS = 2**17  # their text is copied, and should stay in the cache
+_ROWS_A_WINNER = 128  # up to this many, merging blocks would cost more than a copy of the whole column
 FRAME = "the frame"
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Rows in their own library's frame, so that their types and index stay as they are."""
-
-    native: Any
-
-    @property
-    def frame(self) -> nw.DataFrame[Any]:
-        return nw.from_native(self.native, eager_only=True)
-
-    def take(self, indices: Positions) -> "Rows":
-        if isinstance(self.native, pa.Table):
-            return Rows(take_rows(self.native, indices))
-        frame = self.frame
-        taken = (frame[indices] if len(indices) else frame.head(0)).to_native()
-        if frame.implementation.is_polars() and nw.Object not in frame.schema.values():
-            taken = pickle.loads(pickle.dumps(taken))  # its strings are views, which keep their whole batch alive
-        return Rows(taken)
-
-    def select(self, columns: Sequence[Any]) -> "Rows":
-        frame = self.frame
-        return (
-            self if list(columns) == frame.columns else Rows(frame[:, [*map(frame.columns.index, columns)]].to_native())
-        )
-
-    @classmethod
-    def concatenate(cls, parts: Sequence[Self]) -> Self:
-        filled = [part for part in parts if len(part.native)] or parts[:1]
-        if isinstance(filled[0].native, pa.Table):
-            return cls(pa.concat_tables([part.native for part in filled], promote_options="permissive"))
-        return cls(nw.concat([part.frame for part in filled]).to_native())
-
-
-def _cells(column: nw.Series[Any], as_numbers: bool) -> Any:
-    native = column.to_native()
-    if as_numbers and isinstance(getattr(native, "dtype", None), np.dtype) and native.dtype.kind in "biuf":
-        return native.to_numpy()  # Arrow would look through it for NaNs first
-    return to_arrow(native, f"column {column.name!r}")
+def _cells(column: Any, name: Any, as_numbers: bool) -> Any:
+    if as_numbers and isinstance(getattr(column, "dtype", None), np.dtype) and column.dtype.kind in "biuf":
+        return column.to_numpy()  # Arrow would look through it for NaNs first
+    return to_arrow(column, f"column {name!r}")
 
 
 def _block(rows: Rows, request: Request, first: int, where: str, carry: bool) -> list[Block]:
-    frame, labels = rows.frame, {*request.by, request.id}
+    names, wanted = rows.names(), request.projection
     columns = {
-        name: _cells(frame.get_column(find_column(name, frame.columns, FRAME)), name not in labels)
-        for name in request.projection.key_columns
+        name: _cells(rows.column(find_column(name, names, FRAME)), name, name not in wanted.labels)
+        for name in wanted.key_columns
     }
-    kept = rows.select(request.projection.output_columns(frame.columns, FRAME)) if carry else None
-    return [Block(first, len(frame), columns, lambda index: f"{where}row {first + index}", kept)]
+    kept = rows.select(wanted.output_columns(names, FRAME), names) if carry else None
+    return [Block(first, len(rows.native), columns, lambda index: f"{where}row {first + index}", kept)]
 
 
 def _tasks(batches: Iterable[Any], request: Request, where: str, carry: bool) -> Iterator[Task]:
     first = 0
     for batch in batches:
-        frame = Rows(batch).frame
-        size = _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
-        if len(frame) > size:  # the same number of equal blocks for each thread
-            size = -(-len(frame) // (-(-len(frame) // (size * thread_count())) * thread_count()))
-        for start in range(0, max(1, len(frame)), size):
-            part = batch if len(frame) <= size else frame[start : start + size].to_native()
-            yield partial(_block, Rows(part), request, first + start, where, carry)
-        first += len(frame)
+        rows, size = Rows.of(batch), _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
+        if len(batch) > size:  # the same number of equal blocks for each thread
+            size = -(-len(batch) // (-(-len(batch) // (size * thread_count())) * thread_count()))
+        for start in range(0, max(1, len(batch)), size):
+            part = rows if len(batch) <= size else rows.between(start, start + size)
+            yield partial(_block, part, request, first + start, where, carry)
+        first += len(batch)
 
 
 def sample_frame(native: Any, request: Request) -> Any:
     """Race the key columns alone, and then take the winners' rows."""
-    rows = Rows(native)
-    names = rows.frame.columns
-    output = request.projection.output_columns(names, FRAME)
-    keys = list(dict.fromkeys(find_column(name, names, FRAME) for name in request.projection.key_columns))
-    contest = Contest(request.k, id_window=np.inf)
-    for _ in run_heats(_tasks([rows.select(keys or names).native], request, "", False), request, contest):
+    rows = Rows.of(native)
+    names = rows.names()
+    output = rows.select(request.projection.output_columns(names, FRAME), names)
+    is_plain = not (request.projection.labels or request.estimation_weights)
+    if is_plain and len(native) <= max(_BLOCK_ROWS, _ROWS_A_WINNER * request.k):
+        return output.gather(first_rows(*_block(rows, request, 0, "", False), request))
+    contest = Contest(request.k, np.inf, request.kept)
+    for _ in run_heats(_tasks([native], request, "", False), request, contest):
         pass
-    winners = winners_of(contest, request)
-    return _finished(rows.select(output).take(winners.entrants.places[winners.order]), winners)
+    leaders, order, weights = winners_of(contest, request)
+    return _finished(output.gather(leaders.places[order]), weights)
 
 
 def race_batches(batches: Iterable[Any], request: Request, shard: int | None = None) -> Contest:
     """One pass over at least one frame. The entrants carry their rows."""
-    contest = Contest(request.k, ID_WINDOW)
+    contest = Contest(request.k, ID_WINDOW, request.kept)
     where = "" if shard is None else f"partition {shard}, "
     for _ in run_heats(_tasks(batches, request, where, True), request, contest, shard=shard or 0):
         pass
@@ -109,15 +72,9 @@ def race_batches(batches: Iterable[Any], request: Request, shard: int | None = N
 
 
 def carried_sample(contest: Contest, request: Request) -> Any:
-    winners = winners_of(contest, request)
-    return _finished(winners.entrants.payload.take(winners.order), winners)
+    leaders, order, weights = winners_of(contest, request)
+    return _finished(leaders.payload.take(order).native, weights)
 
 
-def _finished(rows: Rows, winners: Winners) -> Any:
-    if winners.estimation_weights is None:
-        return rows.native
-    frame = rows.frame
-    if frame.implementation.is_pandas():  # Narwhals would flatten column levels, and drop `attrs`
-        return rows.native.assign(**{ESTIMATION_WEIGHT: winners.estimation_weights[winners.order]})
-    weights = nw.new_series(ESTIMATION_WEIGHT, winners.estimation_weights[winners.order], backend=frame.implementation)
-    return frame.with_columns(weights).to_native()
+def _finished(native: Any, weights: Any) -> Any:
+    return native if weights is None else Rows.of(native).with_column(ESTIMATION_WEIGHT, weights)

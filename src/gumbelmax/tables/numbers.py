@@ -13,6 +13,7 @@ from gumbelmax.streams.labels import decoded
 from gumbelmax.tables.request import option
 
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_FLOATS = pa.float64(), pa.float32()
 _SPACES = " \u00a0\u202f"
 
 
@@ -63,6 +64,8 @@ def to_floats(column: Any, notation: Notation) -> NDArray[Any]:
     """The column's numbers, with NaN where one is missing. Raises BadCell for text that is no number."""
     if isinstance(column, np.ndarray):
         return column
+    if column.type in _FLOATS:
+        return column.to_numpy(zero_copy_only=False)
     column, types = decoded(column), pa.types
     if types.is_decimal(column.type):
         column, notation = column.cast(pa.string()), PLAIN  # through text, to round as a CSV file's cell would

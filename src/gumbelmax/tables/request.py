@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,18 +61,8 @@ class Request:
     def checked(cls, **given: Any) -> "Request":
         if given["weights"] is not None and given["logits"] is not None:
             raise TypeError("give either weights or logits, not both")
-        checks: dict[str, Callable[[Any, str], Any]] = {
-            "k": as_count,
-            "weights": _as_name,
-            "logits": _as_name,
-            "id": _as_name,
-            "by": lambda value, name: _as_names(value, name) or (),
-            "columns": _as_names,
-            "seed": lambda value, name: as_word(drawn_seed(value), name, SEED_BITS),
-            "step": lambda value, name: as_word(value, name, STEP_BITS),
-            "temperature": lambda value, _: as_temperature(value),
-        }
-        request = cls(**{name: checks[name](value, name) if name in checks else value for name, value in given.items()})
+        checked = {name: check(given[name], name) for name, check in _CHECKS.items() if name in given}
+        request = cls(**given | checked)
         if request.columns == ():
             raise ValueError("columns is empty; name at least one, or leave it out for all")
         return request
@@ -81,6 +72,11 @@ class Request:
         return self.weights if self.logits is None else self.logits
 
     @property
+    def kept(self) -> int:
+        """How many of each group the race keeps. The best loser gives the threshold, and its id must be unique too."""
+        return self.k + bool(self.estimation_weights or self.id is not None or not self.k)
+
+    @cached_property
     def projection(self) -> Projection:
         numbers, ids = (() if name is None else (name,) for name in (self.value_column, self.id))
         optional = (*self.by, *(numbers if self.skip_missing else ()))
@@ -99,6 +95,19 @@ def _as_names(value: Any, name: str) -> tuple[Hashable, ...] | None:
         return None
     several = isinstance(value, list | tuple) or type(value).__name__ == "Index"
     return tuple(_as_name(element, name) for element in (value if several else [value]))
+
+
+_CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "k": as_count,
+    "weights": _as_name,
+    "logits": _as_name,
+    "by": lambda value, name: _as_names(value, name) or (),
+    "id": _as_name,
+    "columns": _as_names,
+    "temperature": lambda value, _: as_temperature(value),
+    "seed": lambda value, name: as_word(drawn_seed(value), name, SEED_BITS),
+    "step": lambda value, name: as_word(value, name, STEP_BITS),
+}
 
 
 def loosely(name: Hashable) -> Hashable:

@@ -94,14 +94,14 @@ def sample_rows(
         skip_missing=skip_missing,
         keep_order=keep_order,
     )
-    reading = Reading(format, delimiter, quote, header_line, encoding, Notation(decimal, thousands))
     paths = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(paths, list | tuple) and all(isinstance(path, str | os.PathLike) for path in paths):
+        reading = Reading(format, delimiter, quote, header_line, encoding, Notation(decimal, thousands))
         with sample_files(paths, request, reading) as sample:
             if sample.reader.notes and not request.projection.key_columns:  # no name confirmed the header
                 warnings.warn(f"{sample.reader.notes[0]}; pass header_line= to choose", stacklevel=2)
             return sample.table()
-    if reading != Reading():
+    if (format, delimiter, quote, header_line, decimal, thousands) != (None,) * 6 or encoding != "utf-8":
         raise TypeError("format, delimiter, quote, header_line, encoding, decimal and thousands apply only to files")
     return _sample_object(source, request)
 

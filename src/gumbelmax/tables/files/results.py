@@ -34,7 +34,7 @@ def reader_for(files: list[DataFile], wanted: Projection, reading: Reading, watc
 
 @dataclass(frozen=True)
 class FileRows:
-    """The rows at ascending `places`, to be given in `order`, with the values of the reader's added column."""
+    """The rows at ascending `places`, to be given in `order`; the reader's added column is in that order already."""
 
     reader: Reader
     places: Positions
@@ -53,7 +53,7 @@ class FileRows:
             return
         first, tables = 0, self.reader.fetch(self.places) if self.carried is None else [self.carried]
         for table in rearranged(tables, self.order, budget):
-            yield table, None if self.added is None else self.added[self.order[first : first + len(table)]]
+            yield table, None if self.added is None else self.added[first : first + len(table)]
             first += len(table)
 
     def tables(self, budget: float, **decoding: bool) -> Iterator[pa.Table]:

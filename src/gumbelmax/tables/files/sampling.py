@@ -27,7 +27,7 @@ def sample_files(
     with ExitStack() as resources:
         files = locate(paths, reading.format, resources, rereadable=request.k >= _LARGE_K)
         reader = reader_for(files, request.projection, reading, watch)
-        contest, tally, carried = Contest(request.k, ID_WINDOW), Tally(), 0
+        contest, tally, carried = Contest(request.k, ID_WINDOW, request.kept), Tally(), 0
         may_fetch = not any(file.pipe for file in files)
         for heat in run_heats(reader.tasks(), request, contest, tally=watch is not None):
             tally += heat.tally or Tally()
@@ -42,6 +42,12 @@ def sample_files(
         if not contest.parts:
             yield FileRows(reader, np.arange(0), np.arange(0), None, tally)
             return
-        entrants, order, weights = winners_of(contest, request)
-        del contest
-        yield FileRows(reader, entrants.places, order, weights, tally, entrants.payload and entrants.payload.native)
+        leaders, order, weights = winners_of(contest, request)
+        if leaders.payload:
+            places, rows, order = leaders.places, leaders.payload.gather(order), np.arange(len(order))
+        else:
+            wins = np.zeros(len(leaders), np.bool_)
+            wins[order] = True
+            places, rows, order = leaders.places[wins], None, (wins.cumsum() - 1)[order]
+        del contest, leaders
+        yield FileRows(reader, places, order, weights, tally, rows)

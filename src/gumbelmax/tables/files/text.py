@@ -15,7 +15,7 @@ from gumbelmax.tables.blocks import Block, Task
 from gumbelmax.tables.files.locating import DataFile
 from gumbelmax.tables.files.reading import Reading
 from gumbelmax.tables.files.records import Records, as_utf8, fill, read_records
-from gumbelmax.tables.frames import Rows
+from gumbelmax.tables.libraries import ArrowRows
 from gumbelmax.tables.request import Projection
 
 _HEAD_BYTES = 2**20  # a header must end within these
@@ -27,8 +27,9 @@ class RawRows:
     def __init__(self, records: Records, file: int) -> None:
         self.texts, self.file = records.texts, file
 
-    def take(self, indices: Positions) -> Rows:
-        return Rows(pa.table({"text": self.texts.take(indices), "file": np.full(len(indices), self.file, np.int32)}))
+    def take(self, indices: Positions) -> ArrowRows:
+        files = np.full(len(indices), self.file, np.int32)
+        return ArrowRows(pa.table({"text": self.texts.take(indices), "file": files}))
 
 
 class TextReader(ABC):
