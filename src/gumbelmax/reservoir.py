@@ -97,7 +97,8 @@ class Reservoir:
         With `ids` (unique numbers or text, in every update), an item's noise follows its id and not its position,
         so the sample is the same in any order and any sharding. A chunk that is refused changes nothing.
         """
-        if ids is None and temperature in (None, self._temperature) and self._deferred(items, weights, logits):
+        as_before = temperature is None or (type(temperature) in (int, float) and temperature == self._temperature)
+        if ids is None and as_before and self._deferred(items, weights, logits):
             return
         self._catch_up()
         self._race(_indexable(items), weights, logits, ids, temperature)

@@ -7,8 +7,8 @@ from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer
 from gumbelmax.kernels.toolkit.tracing import address, after, lowest_bit, traced
 
 SPAN = 64  # bytes looked at together; this many must be readable past the text
-NO_QUOTE = _LF = 10
-_CR, _SPACE = 13, 32
+NO_QUOTE = LF = 10
+CR, SPACE = 13, 32
 
 # Why a scan stopped early.
 TEXT_AFTER_QUOTE, OPEN_QUOTE = 1, 2
@@ -17,12 +17,12 @@ TEXT_AFTER_QUOTE, OPEN_QUOTE = 1, 2
 @traced
 def _marks(text: Pointer, quote: Lanes) -> Lanes:
     span = text.load(SPAN)
-    return (span.equals(_LF) | span.equals(_CR) | span.equals(quote.astype(np.uint8))).bitmask()
+    return (span.equals(LF) | span.equals(CR) | span.equals(quote.astype(np.uint8))).bitmask()
 
 
 @helper
 def _is_blank(text: Address, start: int, end: int, delimiter: int) -> bool:
-    while start < end and (text[start] == delimiter or text[start] <= _SPACE):
+    while start < end and (text[start] == delimiter or text[start] <= SPACE):
         start += 1
     return start == end
 
@@ -44,8 +44,8 @@ def find_records(buffer: Bytes, size: int, delimiter: int, quote: int, out: Inte
             at, marks = span + lowest_bit(marks), marks & (marks - 1)
             if at >= size:
                 break
-            if text[at] == _LF or text[at] == _CR:
-                if text[at] == _CR and text[at + 1] == _LF:
+            if text[at] == LF or text[at] == CR:
+                if text[at] == CR and text[at + 1] == LF:
                     continue
                 line += 1
                 if not quoted:
@@ -60,7 +60,7 @@ def find_records(buffer: Bytes, size: int, delimiter: int, quote: int, out: Inte
                 following = text[at + 1]
                 if following == quote:
                     escaped = at + 1
-                elif (following == delimiter) | (following == _LF) | (following == _CR):
+                elif (following == delimiter) | (following == LF) | (following == CR):
                     quoted = False
                 else:
                     return count, TEXT_AFTER_QUOTE, blank_count

@@ -84,7 +84,7 @@ class Labels:
         text = _joined_text(self.columns)
         hashes = np.empty(len(text), np.int64)
         if len(text):
-            hash_strings(*_offsets_and_bytes(text), hashes)
+            hash_strings(*offsets_and_bytes(text), hashes)
         return hashes
 
 
@@ -96,11 +96,15 @@ def _joined_text(columns: Sequence[pa.Array]) -> pa.Array:
     return pc.binary_join_element_wise(*parts, null_handling="replace")
 
 
-def _offsets_and_bytes(text: pa.Array) -> tuple[Any, Any]:
+def offsets_and_bytes(text: pa.Array, slack: int = 0) -> tuple[Any, Any]:
+    """The parts of a string or binary array, for kernels that read up to `slack` bytes past its end."""
     _, offsets, data = text.buffers()
     wide = pa.types.is_large_string(text.type) or pa.types.is_large_binary(text.type)
-    starts = np.frombuffer(offsets, np.int64 if wide else np.int32, len(text) + 1 + text.offset)
-    return starts[text.offset :], np.frombuffer(data or b"", np.uint8)
+    starts = np.frombuffer(offsets, np.int64 if wide else np.int32, len(text) + 1 + text.offset)[text.offset :]
+    data = np.frombuffer(data or b"", np.uint8)
+    if int(starts[-1]) + slack <= len(data):
+        return starts, data
+    return starts - starts[0], np.concatenate((data[starts[0] : starts[-1]], np.zeros(slack, np.uint8)))
 
 
 def _empty_table(bits: int) -> Positions:
@@ -110,9 +114,7 @@ def _empty_table(bits: int) -> Positions:
 
 
 def _codes_of_strings(text: pa.Array) -> tuple[Positions, int]:
-    offsets, data = _offsets_and_bytes(text)
-    if int(offsets[-1]) + 8 > len(data):  # the kernel reads whole words
-        data, offsets = np.concatenate((data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8))), offsets - offsets[0]
+    offsets, data = offsets_and_bytes(text, slack=8)
     codes, words = np.empty(len(text), np.int64), np.empty((STRINGS_AT_ONCE, 3), np.int64)
     # A table that proves too small fills early, so little is lost by starting again.
     bits = min(14, len(text).bit_length())

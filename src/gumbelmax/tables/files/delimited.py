@@ -2,22 +2,23 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
-from gumbelmax.streams.labels import contiguous
+from gumbelmax.kernels.cells import find_cells
+from gumbelmax.kernels.records import NO_QUOTE, SPAN
+from gumbelmax.streams.labels import contiguous, offsets_and_bytes
 from gumbelmax.tables.arrow import inverse, partition_column, take_rows
 from gumbelmax.tables.files.header import Header, find_header
-from gumbelmax.tables.files.records import Records, joined, offsets_of
+from gumbelmax.tables.files.records import Records, cells_at, null_where
 from gumbelmax.tables.files.text import TextReader
 from gumbelmax.tables.numbers import PLAIN, dotted_thousands
 from gumbelmax.tables.request import find_column, loosely, option
-
-_PARSED_BYTES = 2**18  # at a time, so that the parser's copy stays in the cache
+from gumbelmax.threads import run_ahead
 
 
 class DelimitedReader(TextReader):
@@ -53,59 +54,29 @@ class DelimitedReader(TextReader):
         names = self.headers[number].names
         return [*names, *(name for name in self.files[number].partitions if loosely(name) not in map(loosely, names))]
 
-    def _parse(self, number: int, records: Records, places: Sequence[int], *, empty_is_null: bool) -> list[Any]:
-        header, faults = self.headers[number], []
-
-        def refuse(row: Any) -> str:
-            faults.append(row)
-            return "error"
-
-        names = [str(place) for place in range(len(header.names))]
-        longest = int(np.diff(offsets_of(records.texts)).max())
-        try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(joined(records.texts)),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=max(_PARSED_BYTES, longest + 2), column_names=names
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=header.delimiter,
-                    quote_char=self.reading.quote_mark or False,
-                    newlines_in_values=not records.are_single_lines(),
-                    invalid_row_handler=refuse,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    check_utf8=False,
-                    column_types=dict.fromkeys(names, pa.string()),
-                    null_values=[""],
-                    strings_can_be_null=empty_is_null,
-                    include_columns=[names[place] for place in places] or names[:1],
-                ),
+    def _parse(self, number: int, records: Records, places: Sequence[int]) -> list[pa.StringArray]:
+        header, quote = self.headers[number], ord(self.reading.quote_mark or chr(NO_QUOTE))
+        offsets, text = offsets_and_bytes(records.texts, slack=SPAN)
+        rows, spans = np.full(len(header.names), -1), np.empty((len(places), 2 * len(records)), np.int64)
+        rows[list(places)] = np.arange(len(places))
+        misfit, width = find_cells(text, offsets, ord(header.delimiter), quote, rows, spans)
+        if misfit >= 0:
+            remedy = f"a cell that holds {header.delimiter!r} needs quotes"
+            raise ValueError(
+                f"{records.locate(misfit)} has {width} field{'s' * (width > 1)}, but the header on line {header.line}"
+                f" has {len(rows)}; {remedy if width > len(rows) else 'remove or complete the row'}, or if the header"
+                f" is misread, pass {option('header_line', 'N')} or {option('delimiter', 'D')}"
             )
-        except pa.ArrowInvalid:
-            if not faults:
-                raise
-            raise ValueError(self._misfit(header, records, faults[0])) from None
-        return table.columns[: len(places)]
-
-    @staticmethod
-    def _misfit(header: Header, records: Records, row: Any) -> str:
-        remedy = f"a cell that holds {header.delimiter!r} needs quotes"
-        if row.actual_columns < len(header.names):
-            remedy = "remove or complete the row"
-        return (
-            f"{records.locate(row.number - 1)} has {row.actual_columns} field{'s' * (row.actual_columns > 1)}, but the"
-            f" header on line {header.line} has {len(header.names)}; {remedy}, or if the header is misread, pass"
-            f" {option('header_line', 'N')} or {option('delimiter', 'D')}"
-        )
+        return [cells_at(text, row, quote) for row in spans]
 
     def key_columns(self, number: int, records: Records) -> dict[Hashable, Any]:
         names, own = self._names(number), len(self.headers[number].names)
         places = {name: names.index(find_column(name, names, records.source)) for name in self.wanted.key_columns}
         distinct = sorted({place for place in places.values() if place < own})
-        parsed = dict(
-            zip(distinct, map(contiguous, self._parse(number, records, distinct, empty_is_null=True)), strict=True)
-        )
+        parsed = {
+            place: null_where(cells, pc.binary_length(cells).to_numpy() == 0)
+            for place, cells in zip(distinct, self._parse(number, records, distinct), strict=True)
+        }
         columns = {name: parsed[place] for name, place in places.items() if place < own}
         for name in columns.keys() & self.wanted.numbers:
             self._watch_points(number, records, columns[name])
@@ -152,24 +123,24 @@ class DelimitedReader(TextReader):
             return pa.table([pa.array([], pa.string())] * len(names), names)
         files = fetched["file"].to_numpy()
         by_file = np.argsort(files, kind="stable")
-        texts, parts, start = contiguous(take_rows(fetched, by_file)["text"]), [], 0
+        is_mixed = bool((files[1:] < files[:-1]).any())
+        texts, parts, start = contiguous((take_rows(fetched, by_file) if is_mixed else fetched)["text"]), [], 0
         for number, count in zip(*np.unique(files, return_counts=True), strict=True):
             records = Records(texts[start : start + count], np.zeros(count, np.int64), self.files[number].name)
-            parts.append(pa.table(self._cells(number, records, keys), [str(place) for place in range(len(keys))]))
+            parts += [partial(self._cells, number, block, keys) for block in records.in_blocks()]
             start += count
-        table = pa.concat_tables(parts)
-        return (table if len(parts) == 1 else take_rows(table, inverse(by_file))).rename_columns(names)
+        table = pa.concat_tables(run_ahead(parts))
+        return (take_rows(table, inverse(by_file)) if is_mixed else table).rename_columns(names)
 
-    def _cells(self, number: int, records: Records, keys: Sequence[Hashable]) -> list[Any]:
+    def _cells(self, number: int, records: Records, keys: Sequence[Hashable]) -> pa.Table:
         names, own = self._names(number), len(self.headers[number].names)
         places = {key: place for place, key in enumerate(_keys(names))}
         parsed = [key for key in keys if places.get(key, own) < own]
-        cells = dict(
-            zip(parsed, self._parse(number, records, [places[key] for key in parsed], empty_is_null=False), strict=True)
-        )
+        cells = dict(zip(parsed, self._parse(number, records, [places[key] for key in parsed]), strict=True))
         for key, name in zip(list(places)[own:], names[own:], strict=True):
             cells[key] = partition_column(name, self.files[number].partitions, len(records))
-        return [cells[key] if key in cells else pa.nulls(len(records), pa.string()) for key in keys]
+        columns = [cells[key] if key in cells else pa.nulls(len(records), pa.string()) for key in keys]
+        return pa.table(columns, [str(place) for place in range(len(keys))])
 
 
 def _refuse_fused(records: Records, columns: int) -> None:

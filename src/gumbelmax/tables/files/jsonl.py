@@ -3,19 +3,25 @@
 import json
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from gumbelmax.streams.labels import as_text, contiguous, to_arrow
-from gumbelmax.tables.files.records import NOT_UTF8, Records, joined
+from gumbelmax.kernels.cells import QUOTE, find_members
+from gumbelmax.kernels.records import SPAN
+from gumbelmax.streams.labels import as_text, contiguous, offsets_and_bytes, to_arrow
+from gumbelmax.tables.files.records import NOT_UTF8, Records, cells_at, joined, null_where
 from gumbelmax.tables.files.text import TextReader
 from gumbelmax.tables.request import find_column, loosely
+from gumbelmax.threads import run_ahead
 
 _LOOKED_AT = 1000  # lines of each file, for the names of its columns
+_SCALARS = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
 class _Number(str):
@@ -75,6 +81,67 @@ def _number_lists(values: list[Any], name: str, records: Records) -> pa.Array:
     return pa.array(lists)
 
 
+def _scanned(records: Records, kinds: dict[str, Any]) -> dict[str, Any] | None:
+    """The quickest way to some columns. It takes numbers, and strings without escapes."""
+    if not {*kinds.values()} <= {pa.int64(), pa.float64(), pa.string()}:
+        return None
+    spelled = [name.encode(errors="surrogatepass") for name in kinds]
+    names = np.zeros((len(kinds), 2 + max(map(len, spelled), default=0)), np.int64)
+    for row, name, kind in zip(names, spelled, kinds.values(), strict=True):
+        row[: 2 + len(name)] = kind == pa.string(), len(name), *name
+    offsets, text = offsets_and_bytes(records.texts, slack=SPAN)
+    spans = np.zeros((len(kinds), 2 * len(records)), np.int64)
+    if find_members(text, offsets, names, spans):
+        with suppress(pa.ArrowInvalid):  # not all are integers after all
+            return {
+                name: null_where(cells_at(text, row, QUOTE), row[::2] == row[1::2]).cast(kind)
+                for (name, kind), row in zip(kinds.items(), spans, strict=True)
+            }
+    return None
+
+
+def _parsed_by_arrow(records: Records, kinds: dict[str, Any], others: str) -> pa.Table | None:
+    """Columns of these types, if they all fit. Any `others` are to be ignored, or are an error."""
+    text = joined(records.texts)
+    with suppress(pa.ArrowInvalid):
+        table = pyarrow.json.read_json(
+            pa.BufferReader(text),
+            pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+            pyarrow.json.ParseOptions(pa.schema(kinds or {"\0": pa.null()}), unexpected_field_behavior=others),
+        )
+        table.validate(full=others == "error")  # half a surrogate pair would give bad UTF-8
+        if len(table) == len(records):
+            return table
+    return None
+
+
+def _parsed(records: Records, kinds: dict[str, Any]) -> dict[str, Any]:
+    """For columns of mixed types, and to name a line that is at fault."""
+    rows = [_object(line, records.locate(index)) for index, line in enumerate(records.texts.to_pylist())]
+    columns = {}
+    for name, kind in kinds.items():
+        values = [row.get(name) for row in rows]
+        if pa.types.is_list(kind):
+            columns[name] = _number_lists(values, name, records)
+        else:
+            columns[name] = to_arrow([v if type(v) in (float, int) else _text(v) for v in values], name)
+    return columns
+
+
+def _like_the_first(texts: pa.Array) -> pa.Table | None:
+    """The rows as `_typed` would give them, if all have the first one's columns and plain types."""
+    kinds = {name: _SCALARS.get(type(value)) for name, value in json.loads(texts[0].as_py()).items()}
+    if not kinds or not all(kinds.values()) or not all(map(str.isprintable, kinds)):
+        return None
+    blocks = Records(texts, np.zeros(len(texts), np.int64), "").in_blocks()
+    parts = [*run_ahead(partial(_parsed_by_arrow, block, kinds, "error") for block in blocks)]
+    if any(part is None for part in parts):
+        return None
+    table = pa.concat_tables(parts)
+    floats = (column for column in table.columns if column.type == pa.float64())
+    return table if all(pc.max(pc.abs(column)).as_py() < 2**53 for column in floats) else None  # no integer was rounded
+
+
 def _booleans(value: Any) -> int:
     members = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
     return isinstance(value, bool) + sum(map(_booleans, members))
@@ -86,7 +153,7 @@ def _typed(values: list[Any]) -> pa.Array | None:
         column = pa.array(values)
     except (pa.ArrowException, OverflowError, UnicodeError):
         return None
-    booleans = _booleans(values)  # Arrow takes them for numbers among numbers
+    booleans = {bool, list, dict} & {*map(type, values)} and _booleans(values)  # Arrow takes them for numbers
     return (
         None if "struct<>" in str(column.type) or (booleans and booleans != _booleans(column.to_pylist())) else column
     )
@@ -103,66 +170,49 @@ class JsonLinesReader(TextReader):
         for index, line in enumerate(islice(lines, _LOOKED_AT)):
             if line.strip() and (line.endswith((b"\n", b"\r")) or len(line) < 2**19):  # not cut off
                 row = _object(line, f"{file.name}, line {index + 1}")
-                examples |= {name: value for name, value in row.items() if examples.get(name) is None}
+                if None in map(examples.get, row):
+                    examples |= {name: value for name, value in row.items() if examples.get(name) is None}
         self._examples[number] = examples
         for name in self.wanted.key_columns if examples else ():
             if name not in self.wanted.optional:
-                find_column(name, [*{**examples, **file.partitions}], file.name)
+                find_column(name, self._known(number), file.name)
         return 0, "\n", ""
 
     def key_columns(self, number: int, records: Records) -> dict[Hashable, Any]:
-        examples, partitions = self._examples[number], self.files[number].partitions
-        available = [*{**examples, **partitions}]
-        names = {}
-        for name in (*self.wanted.key_columns, *(self.wanted.columns or ())):
-            if loosely(name) in map(loosely, available):
-                names[name] = find_column(name, available, records.source)
-                continue
-            names[name] = str(name)
-            spellings = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
-            if name not in self._late and any(pc.any(pc.match_substring(records.texts, s)).as_py() for s in spellings):
-                self._late.add(str(name))
-        names = {
-            name: names[name]
-            for name in self.wanted.key_columns
-            if names[name] in examples or names[name] not in partitions
-        }
+        self._look_for_late(number, records)
+        names = self._own_names(number)
         labels = {names.get(name) for name in self.wanted.labels}
-        kinds = {found: _guessed_type(examples.get(found), found in labels) for found in names.values()}
-        columns = self._parse_quickly(records, kinds) or self._parse_any(records, kinds)
+        kinds = {own: _guessed_type(self._examples[number].get(own), own in labels) for own in names.values()}
+        columns = _scanned(records, kinds)
+        if columns is None:
+            table = _parsed_by_arrow(records, kinds, others="ignore")
+            columns = _parsed(records, kinds) if table is None else {own: contiguous(table[own]) for own in kinds}
         # Another block may hold the same group as text.
-        return {name: as_text(columns[found]) if found in labels else columns[found] for name, found in names.items()}
+        return {name: as_text(columns[own]) if own in labels else columns[own] for name, own in names.items()}
 
-    @staticmethod
-    def _parse_quickly(records: Records, kinds: dict[str, Any]) -> dict[str, Any] | None:
-        text = joined(records.texts)
-        schema = pa.schema(kinds or {"\0": pa.null()})
-        with suppress(pa.ArrowInvalid):
-            table = pyarrow.json.read_json(
-                pa.BufferReader(text),
-                pyarrow.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
-                pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-            )
-            if len(table) == len(records):
-                return {name: contiguous(table[name]) for name in table.column_names}
-        return None
+    def _known(self, number: int) -> list[str]:
+        """The columns of a file's first lines, and of its folders."""
+        return [*{**self._examples[number], **self.files[number].partitions}]
 
-    @staticmethod
-    def _parse_any(records: Records, kinds: dict[str, Any]) -> dict[str, Any]:
-        """For columns of mixed types, and to name a line that is at fault."""
-        rows = [_object(line, records.locate(index)) for index, line in enumerate(records.texts.to_pylist())]
-        columns = {}
-        for name, kind in kinds.items():
-            values = [row.get(name) for row in rows]
-            if pa.types.is_list(kind):
-                columns[name] = _number_lists(values, name, records)
-            else:
-                columns[name] = to_arrow(
-                    [v if isinstance(v, float | int) and type(v) is not bool else _text(v) for v in values], name
-                )
-        return columns
+    def _own_names(self, number: int) -> dict[Hashable, str]:
+        """How a file spells each key column, unless only its folders give it."""
+        known, names = self._known(number), {}
+        for name in self.wanted.key_columns:
+            if loosely(name) not in map(loosely, known):
+                names[name] = str(name)
+            elif (own := find_column(name, known, self.files[number].name)) in self._examples[number]:
+                names[name] = own
+        return names
 
-    def columns(self, rows: Iterable[dict[str, Any]] = ()) -> list[str]:
+    def _look_for_late(self, number: int, records: Records) -> None:
+        known = {*map(loosely, self._known(number))}
+        for name in (*self.wanted.key_columns, *(self.wanted.columns or ())):
+            if loosely(name) not in known and name not in self._late:
+                spellings = {json.dumps(name), json.dumps(name, ensure_ascii=False)}
+                if any(pc.any(pc.match_substring(records.texts, spelling)).as_py() for spelling in spellings):
+                    self._late.add(str(name))
+
+    def columns(self, rows: Iterable[Iterable[str]] = ()) -> list[str]:
         sources = (*self._examples.values(), *rows, sorted(self._late), *(file.partitions for file in self.files))
         names = list({name: None for source in sources for name in source})
         if not names:
@@ -177,11 +227,17 @@ class JsonLinesReader(TextReader):
         rows = []
         for text, number in pairs:
             row, partitions = load(text), self.files[number].partitions
-            rows.append(row | {name: v for name, v in partitions.items() if loosely(name) not in map(loosely, row)})
+            if partitions:
+                row |= {name: v for name, v in partitions.items() if loosely(name) not in map(loosely, row)}
+            rows.append(row)
         return rows
 
     def decode(self, fetched: pa.Table | None, *, all_text: bool = False) -> pa.Table:
         """A column that no Arrow type can hold exactly, or with `all_text` every one, is JSON text."""
+        is_plain = not all_text and not any(file.partitions for file in self.files)
+        if is_plain and fetched and (table := _like_the_first(contiguous(fetched["text"]))) is not None:
+            own = table.column_names
+            return pa.table({n: table[n] if n in own else pa.nulls(len(table)) for n in self.columns([own])})
         rows = self._rows(fetched, _as_written if all_text else json.loads)
         columns = {}
         for name in self.columns(rows):

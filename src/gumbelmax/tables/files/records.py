@@ -3,11 +3,14 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from gumbelmax.kernels.cells import copy_cells
 from gumbelmax.kernels.records import NO_QUOTE, OPEN_QUOTE, SPAN, TEXT_AFTER_QUOTE, find_records
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.tables.request import option
@@ -37,10 +40,12 @@ class Records:
     def locate(self, index: int) -> str:
         return f"{self.source}, line {self.lines[index]}"
 
-    def are_single_lines(self) -> bool:
-        """Whether it is sure that no cell holds a line break, which spares a parser one pass."""
-        consecutive = self.lines[0] > 0 and self.lines[-1] - self.lines[0] == len(self) - 1
-        return bool(consecutive) and len(self.texts[-1].as_py().splitlines()) == 1
+    def in_blocks(self) -> list["Records"]:
+        offsets = offsets_of(self.texts)
+        cuts = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _BLOCK_BYTES)).tolist()
+        return [
+            Records(self.texts[a:b], self.lines[a:b], self.source) for a, b in pairwise([*cuts, len(self)]) if a < b
+        ]
 
     def require_utf8(self) -> None:
         text = joined(self.texts)
@@ -54,6 +59,20 @@ class Records:
 
 def _binary_array(data: Any, offsets: Positions) -> pa.LargeBinaryArray:
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+
+
+def cells_at(text: Any, spans: Positions, quote: int) -> pa.StringArray:
+    """One column that a kernel of `kernels.cells` has found in a block."""
+    offsets = np.empty(len(spans) // 2 + 1, np.int64)
+    data = pa.allocate_buffer(int((spans[1::2] - spans[::2]).sum()) + SPAN)
+    copy_cells(text, spans, quote, offsets, np.frombuffer(data, np.uint8))
+    return pa.StringArray.from_buffers(
+        len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32)), data[: int(offsets[-1])]
+    )
+
+
+def null_where(cells: pa.StringArray, missing: Any) -> pa.StringArray:
+    return pc.if_else(missing, None, cells) if missing.any() else cells
 
 
 def offsets_of(texts: pa.Array) -> Positions:
