@@ -1,7 +1,6 @@
 import datetime
 from decimal import Decimal
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -58,6 +57,14 @@ def test_every_frame_agrees_with_the_race(kind, k, small_blocks):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("k", [1, 2, 50, 1500])
+def test_one_block_and_many_give_the_draws_of_sample(kind, k, small_blocks):
+    for frame in (FRAME, FRAME[:300]):
+        expected = gm.sample(frame.w, min(k, (frame.w > 0).sum()), seed=1).tolist()
+        assert column(gm.sample_rows(KINDS[kind](frame), k, weights="w", seed=1)) == expected
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_options_work_on_every_frame(kind):
     def drawn(k, frame=FRAME, **options):
         return gm.sample_rows(KINDS[kind](frame), k, seed=1, **options)
@@ -67,18 +74,20 @@ def test_options_work_on_every_frame(kind):
     assert column(drawn(0, weights="w", by="h")) == column(drawn(3, FRAME[:0], weights="w", by="g", id="n")) == []
     assert len(column(drawn(10**9, weights="w"))) == (FRAME.w > 0).sum()
     narrow = drawn(3, weights="w", by="h", columns=["g", "n"])
-    assert nw.from_native(pa.table(narrow) if kind == "batch" else narrow).collect_schema().names() == ["g", "n"]
+    assert pl.DataFrame(narrow.collect() if isinstance(narrow, pl.LazyFrame) else narrow).columns == ["g", "n"]
     assert column(narrow) == column(gm.sample_rows(FRAME, 3, weights="w", by="h", seed=1))
 
 
 @given(
     by=st.sampled_from([["g"], ["h"], ["h", "g"], ["n"], ["w"], ["n", "g", "h"]]),
-    k=st.sampled_from([2, 3, 40]),
+    k=st.sampled_from([1, 2, 3, 40]),
+    estimated=st.booleans(),
     kind=st.sampled_from(["pandas", "polars", "stream"]),
     temperature=st.sampled_from([1, 0]),
     block=st.sampled_from([97, 1000, 5000]),
 )
-def test_groups_equal_the_plain_definition(by, k, kind, temperature, block):
+def test_groups_equal_the_plain_definition(by, k, estimated, kind, temperature, block):
+    estimated = estimated and temperature > 0 and k > 1
     with np.errstate(divide="ignore"):
         keyed = FRAME.assign(key=np.log(FRAME.w) + temperature * gm.gumbel_noise(SIZE, seed=3))
     keyed["group"] = keyed.groupby(by, dropna=False, sort=False).ngroup()
@@ -87,10 +96,10 @@ def test_groups_equal_the_plain_definition(by, k, kind, temperature, block):
     thresholds = keyed.group.map(keyed[rank == k].set_index("group").key).fillna(-np.inf)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(frames, "_BLOCK_ROWS", block)
-        options = {"temperature": temperature, "estimation_weights": temperature > 0}
+        options = {"temperature": temperature, "estimation_weights": estimated}
         sample = gm.sample_rows(KINDS[kind](FRAME), k, weights="w", by=by, seed=3, **options)
     assert column(sample) == keyed.n[rank < k].tolist()
-    if temperature:
+    if estimated:
         expected = -1 / np.expm1(-keyed.w * np.exp(-thresholds))
         np.testing.assert_allclose(column(sample, "estimation_weight"), expected[rank < k])
 

@@ -237,3 +237,34 @@ def test_format_1_opens_and_goes_on():
     assert reservoir.result().items == gm.sample(np.append(WEIGHTS[:50], WEIGHTS[50:] / 100), 2, seed=1).tolist()
     with pytest.raises(ValueError, match="format 2; upgrade"):
         restored({"version": 2})
+
+
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist])
+@pytest.mark.parametrize("dtype", ["float64", "float32", "float16", "int64"])
+def test_small_chunks_that_wait_are_copied_counted_merged_and_saved(form, dtype):
+    weights, buffer = np.random.default_rng(0).integers(0, 99, 40_000).astype(dtype), np.empty(50, dtype)
+    reservoir, other = gm.Reservoir(7, seed=1), gm.Reservoir(7, seed=1)
+    for start in range(0, len(weights), 50):
+        buffer[:], items = weights[start : start + 50], form(np.arange(start, start + 50))
+        for each in (reservoir, other):
+            each.update(items, buffer)
+        items[:] = [-1] * 50
+    with pytest.raises(ValueError, match=r"weights\[1\] is -1"):
+        reservoir.update(form(np.arange(2)), np.array([1, -1], dtype))
+    assert reservoir.count == len(weights)
+    expected = gm.race(weights, 7, seed=1)
+    for result in (pickle.loads(pickle.dumps(reservoir)).result(), gm.Reservoir(7).merge(other).result()):
+        assert result.items == expected.items.tolist()
+        np.testing.assert_allclose(result.log_probs, expected.log_probs)
+
+
+def test_items_fed_one_at_a_time_are_let_go():
+    class Item:
+        pass
+
+    reservoir, alive, most = gm.Reservoir(5, seed=1), weakref.WeakSet(), 0
+    for _ in range(3000):
+        alive.add(item := Item())
+        reservoir.update([item])
+        most = max(most, len(alive))
+    assert most <= 25

@@ -73,7 +73,7 @@ class Reservoir:
         self._kind: _Kind | None = None
         self._counts: dict[tuple[int, int, int], int] = {}  # the items seen under each (seed, step, shard)
         self._contest, self._total = Contest(self.k), Total.of_nothing(1)
-        self._backlog = Backlog()
+        self._backlog, self._law = Backlog(), Law(False, 1.0)  # the law of the backlog's values
 
     def __repr__(self) -> str:
         return f"<Reservoir of {self.k} from {self.count} items>"

@@ -1,7 +1,7 @@
 """Find chosen cells in the records of CSV and JSON Lines. Arrow's parsers take several times as long over the others.
 
-Record `i` runs from `offsets[i]` to `offsets[i + 1]`, with its line break, and SPAN bytes past the last must be readable.
-Its cell in a chosen column runs from `spans[column, 2 * i]` to `spans[column, 2 * i + 1]`, with any quotes.
+Record `i` runs from `offsets[i]` to `offsets[i + 1]`, with its line break. Its cell in a chosen column runs from
+`spans[column, 2 * i]` to `spans[column, 2 * i + 1]`, with any quotes. SPAN bytes past the last record must be readable.
 """
 
 import numpy as np
@@ -33,9 +33,9 @@ def _copy_span(text: Pointer, out: Pointer) -> None:
 def find_cells(
     buffer: Bytes, offsets: Integers, delimiter: int, quote: int, columns: Integers, spans: IntegerRows
 ) -> tuple[int, int]:
-    """`columns` gives each cell's row of `spans`, or -1. Return the first record of another width, or -1, and its width.
+    """Return the first record that is not as wide as `columns`, or -1; and its width.
 
-    `find_records` has checked the quotes.
+    `columns` gives each cell's row of `spans`, or -1. `find_records` has checked the quotes.
     """
     text = address(buffer)
     for record in range(len(offsets) - 1):

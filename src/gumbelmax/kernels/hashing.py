@@ -113,14 +113,14 @@ def number_strings(
     for batch in range(0, len(codes), STRINGS_AT_ONCE):
         stop = min(len(codes), batch + STRINGS_AT_ONCE)
         for index in range(batch, stop):
-            string, length = address(text, np.int64(starts[index])), np.int64(starts[index + 1] - starts[index])
+            string, length = address(text, np.int64(starts[index])), starts[index + 1] - starts[index]
             first, last = _word(string, length), _word(after(string, max(0, length - 8)), length)
             slot = _slot(first, last + length if length <= 16 else _hash(string, length), bits)
             prefetch(after(entries, 4 * slot))
             own = after(address(words), 3 * (index - batch))
             own[0], own[1], own[2] = first, last, slot
         for index in range(batch, stop):
-            own, length = after(address(words), 3 * (index - batch)), np.int64(starts[index + 1] - starts[index])
+            own, length = after(address(words), 3 * (index - batch)), starts[index + 1] - starts[index]
             first, last, slot = own[0], own[1], own[2]
             while True:
                 entry = after(entries, 4 * slot)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups, stable_order
-from gumbelmax.streams.entrants import Entrants, best_so_far, survey
+from gumbelmax.streams.entrants import Entrants, best_in_groups, survey
 
 
 class Outcome(NamedTuple):
@@ -88,21 +88,31 @@ class Contest:
     def _prune(self) -> None:
         if len(self.parts) == 1 and not self._waiting:
             return
+        if self.parts[0].groups is None and self._leading + self._waiting > self.kept:
+            self._drop_losers()
         entrants = self.parts[0] if len(self.parts) == 1 else Entrants.concatenate(self.parts)
         if (entrants.shards[1:] < entrants.shards[:-1]).any():
             entrants = entrants.take(stable_order(entrants.shards))
         self.parts = [entrants]  # lets the pieces go
-        if entrants.hashes is not None or _has_spares(entrants, self.kept):  # a loser's id is not to be checked
-            entrants = entrants.take(best_so_far(entrants, self.kept))
-            if _has_spares(entrants, self.kept):  # from ties
-                order, sizes, firsts = _ranking(entrants)
-                keep = np.zeros(len(entrants), np.bool_)
-                keep[order[ranks_in_groups(sizes) < self.kept]] = keep[firsts] = True
-                entrants = entrants.take(np.flatnonzero(keep))
+        # With ids, even one spare must go, since a loser's id is not checked.
+        if entrants.groups is not None and (entrants.hashes is not None or _has_spares(entrants, self.kept)):
+            entrants = entrants.take(best_in_groups(entrants, self.kept))
+        if _has_spares(entrants, self.kept):  # from ties
+            order, sizes, firsts = _ranking(entrants)
+            keep = np.zeros(len(entrants), np.bool_)
+            keep[order[ranks_in_groups(sizes) < self.kept]] = keep[firsts] = True
+            entrants = entrants.take(np.flatnonzero(keep))
         if entrants.groups is None and len(entrants) >= self.kept:
             self.floor = float(entrants.keys[0].min())
         self.parts = [entrants]
         self._leading, self._waiting = len(self.parts[0]), 0
+
+    def _drop_losers(self) -> None:
+        """Without groups. It goes part by part, so that there is never a second copy of them all."""
+        rounded = np.concatenate([part.keys[0] for part in self.parts])
+        rounded.partition(-self.kept)
+        for at, part in enumerate(self.parts):
+            self.parts[at] = part.take(np.flatnonzero(part.keys[0] >= rounded[-self.kept]))
 
 
 def _has_spares(entrants: Entrants, k: int) -> bool:

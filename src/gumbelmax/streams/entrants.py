@@ -104,8 +104,7 @@ def find_entrants(
     else:
         keys = np.empty((3, len(indices)))
         keys_of_ids(values, batch.law, streams, hashes[indices], keys)
-    if groups is None:
-        reach = keys[0] >= floor
+    if groups is None and not (reach := keys[0] >= floor).all():
         keys, indices, rows = keys.compress(reach, 1), indices[reach], rows[reach]
     entrants = Entrants(
         keys,
@@ -138,16 +137,12 @@ def _by_blocks(batch: Distribution, k: int, streams: Streams, first_item: int, f
     return np.sort(np.concatenate([np.arange(head), *(part[part >= 0] - first_item for part in found)]))
 
 
-def best_so_far(entrants: Entrants, k: int) -> Positions:
+def best_in_groups(entrants: Entrants, k: int) -> Positions:
     """The indices of each group's first k by their rounded keys, with any that tie, and of each group's first item."""
-    rounded = entrants.keys[0]
-    if entrants.groups is None:
-        return np.flatnonzero(rounded >= (np.partition(rounded, -k)[-k] if len(rounded) > k else LOWEST_KEY))
-    # At temperature 0, logits are their own keys.
-    batch = Distribution(None, rounded, 0.0)
-    indices = (
-        _by_items(batch, k, shard_streams(0, 0, 0), 0, LOWEST_KEY, None, entrants.groups) if len(rounded) else None
-    )
+    if not len(entrants):
+        return _NONE
+    batch = Distribution(None, entrants.keys[0], 0.0)  # at temperature 0, logits are their own keys
+    indices = _by_items(batch, k, shard_streams(0, 0, 0), 0, LOWEST_KEY, None, entrants.groups)
     return _NONE if indices is None else indices
 
 

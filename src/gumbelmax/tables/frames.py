@@ -54,7 +54,8 @@ def sample_frame(native: Any, request: Request) -> Any:
     output = rows.select(request.projection.output_columns(names, FRAME), names)
     is_plain = not (request.projection.labels or request.estimation_weights)
     if is_plain and len(native) <= max(_BLOCK_ROWS, _ROWS_A_WINNER * request.k):
-        return output.gather(first_rows(*_block(rows, request, 0, "", False), request))
+        (whole,) = _block(rows, request, 0, "", False)
+        return output.gather(first_rows(whole, request))
     contest = Contest(request.k, np.inf, request.kept)
     for _ in run_heats(_tasks([native], request, "", False), request, contest):
         pass

@@ -130,7 +130,8 @@ class ParquetReader:
             for batch in opened.iter_batches(at_once, [group], stored, use_threads=False) if stored else ():
                 start, stop = np.searchsorted(wanted, (first, first + len(batch)))
                 if start < stop:
-                    parts.append(take_rows(pa.Table.from_batches([batch]), wanted[start:stop] - first))
+                    rows = pa.Table.from_batches([batch])
+                    parts.append(rows if stop - start == len(rows) else take_rows(rows, wanted[start:stop] - first))
                 if stop == len(wanted):
                     break
                 first += len(batch)

@@ -9,6 +9,7 @@ import secrets
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -21,8 +22,9 @@ from gumbelmax.tables.files.delimited import DelimitedReader
 from gumbelmax.tables.files.jsonl import JsonLinesReader
 from gumbelmax.tables.files.records import joined
 from gumbelmax.tables.files.results import FileRows
+from gumbelmax.threads import run_ahead
 
-_ROWS_AT_ONCE = 2**16
+_ROWS_AT_ONCE = 2**15
 
 
 @contextmanager
@@ -33,22 +35,22 @@ def replacing(path: str) -> Iterator[BinaryIO]:
             yield device
         return
     target = os.path.realpath(path)
-    partial = os.path.join(os.path.dirname(target), f".gumbelmax-{secrets.token_hex(6)}.part")
+    unfinished = os.path.join(os.path.dirname(target), f".gumbelmax-{secrets.token_hex(6)}.part")
     try:
-        with open(partial, "xb") as file:
+        with open(unfinished, "xb") as file:
             with suppress(FileNotFoundError):
-                shutil.copymode(target, partial)
+                shutil.copymode(target, unfinished)
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(partial, target)
+        os.replace(unfinished, target)
     except OSError as error:
-        if error.filename == partial:
+        if error.filename == unfinished:
             error.filename = path
         raise
     finally:
         with suppress(OSError):
-            os.remove(partial)
+            os.remove(unfinished)
 
 
 def write(result: FileRows, out: Any, format: str | None) -> None:
@@ -129,7 +131,7 @@ def _as_cells(column: pa.Array, mark: str) -> pa.Array:
         plain = map(_plain, column.to_pylist())
         return pa.array([v if v is None or isinstance(v, str) else _json(v) for v in plain], pa.large_string())
     text = column.cast(pa.large_string())
-    return pc.replace_substring(text, ".", mark) if pa.types.is_floating(kind) else text
+    return pc.replace_substring(text, ".", mark) if pa.types.is_floating(kind) and mark != "." else text
 
 
 def _write_delimited(tables: Iterable[pa.Table], out: Any, delimiter: str, quote: str, mark: str) -> None:
@@ -138,22 +140,24 @@ def _write_delimited(tables: Iterable[pa.Table], out: Any, delimiter: str, quote
     def text(value: str) -> pa.Scalar:
         return pa.scalar(value, pa.large_string())
 
-    def write_rows(columns: list[pa.Array]) -> None:
-        cells = [column.fill_null("") for column in columns]
+    def lines(columns: list[pa.Array]) -> pa.Buffer:
+        cells = [_as_cells(column, mark).fill_null("") for column in columns]
         if quote:
             # A row of one empty cell would read back as a blank line.
             special = rf"[\x{ord(delimiter):02x}\x{ord(quote):02x}\r\n]" + r"|^\s*$" * (len(cells) == 1)
             for at, column in enumerate(cells):
-                if pc.any(needs := pc.match_substring_regex(column, special)).as_py():
+                whole = joined(column).to_pybytes()  # far quicker to search than cell by cell
+                if len(cells) == 1 or any(ord(character) in whole for character in f"{delimiter}{quote}\r\n"):
+                    needs = pc.match_substring_regex(column, special)
                     doubled = pc.replace_substring(column, quote, 2 * quote)
                     cells[at] = pc.if_else(
                         needs, pc.binary_join_element_wise(text(quote), doubled, text(quote), text("")), column
                     )
         rows = pc.binary_join_element_wise(*cells, text(delimiter))
-        out.write(joined(pc.binary_join_element_wise(rows, text("\n"), text(""))))
+        return joined(pc.binary_join_element_wise(rows, text("\n"), text("")))
 
     for number, table in enumerate(tables):
         if number == 0 and table.num_columns:
-            write_rows([pa.array([name], pa.large_string()) for name in table.column_names])
-        for batch in table.to_batches(_ROWS_AT_ONCE):
-            write_rows([_as_cells(column, mark) for column in batch.columns])
+            out.write(lines([pa.array([name], pa.large_string()) for name in table.column_names]))
+        for part in run_ahead(partial(lines, batch.columns) for batch in table.to_batches(_ROWS_AT_ONCE)):
+            out.write(part)
