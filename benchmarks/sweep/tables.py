@@ -115,12 +115,12 @@ def evaluate_command(size: int, suffix: str) -> Contenders:
 def cells() -> Iterator[Cell]:
     duckdb.sql("SET enable_progress_bar = false")
     for case, k_of in KS.items():
-        low, high = (3 if case == "k=n/100" else 1), (6 if case == "k=n" else 7)
+        low, high = (3 if case == "k=n/100" else 1), (7 if case == "k=10" else 6)
         for library in ("pandas", "Polars", "Arrow"):
-            sizes = powers(low, 7 if library == "pandas" else high)
+            sizes = powers(low, high)
             yield from (cell("sample_rows, frames", f"{library}, {case}", n, in_memory, library, k_of) for n in sizes)
         for suffix in ("parquet", "csv", "jsonl"):
-            sizes = powers(low, high - (suffix == "jsonl" and case != "k=10"))
+            sizes = powers(low, high - (suffix == "jsonl" and case == "k=n"))
             yield from (cell("sample_rows, files", f"{suffix}, {case}", n, from_file, suffix, k_of) for n in sizes)
     for n in powers(6, 8):
         yield cell("sample_rows, frames", "Arrow, one column, k=10", n, in_memory, "Arrow", KS["k=10"], True)
