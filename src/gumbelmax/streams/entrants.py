@@ -57,7 +57,7 @@ class Entrants:
                 return column.take(indices, axis=-1)
             return None if column is None else column.take(indices)
 
-        return Entrants(*(taken(getattr(self, field.name)) for field in fields(self)))
+        return Entrants(*(taken(getattr(self, field.name)) for field in _FIELDS))
 
     @staticmethod
     def concatenate(parts: Sequence["Entrants"]) -> "Entrants":
@@ -69,7 +69,10 @@ class Entrants:
                 return np.concatenate(columns, axis=-1, dtype=object if mixed else None)
             return columns[0].concatenate(columns)
 
-        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in fields(Entrants)))
+        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in _FIELDS))
+
+
+_FIELDS = fields(Entrants)
 
 
 def find_entrants(
@@ -101,8 +104,7 @@ def find_entrants(
     else:
         keys = np.empty((3, len(indices)))
         keys_of_ids(values, batch.law, streams, hashes[indices], keys)
-    if groups is None:
-        reach = keys[0] >= floor
+    if groups is None and not (reach := keys[0] >= floor).all():
         keys, indices, rows = keys.compress(reach, 1), indices[reach], rows[reach]
     entrants = Entrants(
         keys,
@@ -135,16 +137,12 @@ def _by_blocks(batch: Distribution, k: int, streams: Streams, first_item: int, f
     return np.sort(np.concatenate([np.arange(head), *(part[part >= 0] - first_item for part in found)]))
 
 
-def best_so_far(entrants: Entrants, k: int) -> Positions:
+def best_in_groups(entrants: Entrants, k: int) -> Positions:
     """The indices of each group's first k by their rounded keys, with any that tie, and of each group's first item."""
-    rounded = entrants.keys[0]
-    if entrants.groups is None:
-        return np.flatnonzero(rounded >= (np.partition(rounded, -k)[-k] if len(rounded) > k else LOWEST_KEY))
-    # At temperature 0, logits are their own keys.
-    batch = Distribution(None, rounded, 0.0)
-    indices = (
-        _by_items(batch, k, shard_streams(0, 0, 0), 0, LOWEST_KEY, None, entrants.groups) if len(rounded) else None
-    )
+    if not len(entrants):
+        return _NONE
+    batch = Distribution(None, entrants.keys[0], 0.0)  # at temperature 0, logits are their own keys
+    indices = _by_items(batch, k, shard_streams(0, 0, 0), 0, LOWEST_KEY, None, entrants.groups)
     return _NONE if indices is None else indices
 
 
@@ -170,7 +168,7 @@ def _by_items(
         codes, count = groups.codes()
         sizes, firsts = survey(codes, count)
     k = min(k, batch.size)
-    crowded = sizes > k
+    crowded = sizes > k if k > 1 else np.zeros(0, np.bool_)
     starts = np.where(crowded, (crowded.cumsum() - 1) * k, -1)
     heaps = group_kernels.Heaps(np.full(len(sizes), floor), starts, np.full(int(crowded.sum()) * k, floor))
     places, values = np.empty(batch.size, np.int64), np.ascontiguousarray(batch.tile(0, 1, 0, batch.size)[0])
