@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 from scipy import integrate
 from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.distributions import RelaxedOneHotCategorical
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 import gumbelmax as gm
 from gumbelmax.torch import Concrete, LogConcrete, PlackettLuce, gumbel_softmax, keys, relaxed_topk, score_function_loss
@@ -153,6 +154,52 @@ def test_checkpointing_replays_the_noise(route, reentrant):
         run(logits := normal(20, 6).requires_grad_()).backward()
         gradients.append(logits.grad)
     assert_close(*gradients)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("generator", [torch.Generator(), np.random.default_rng(0)])
+def test_checkpointing_refuses_a_generator_that_it_would_not_rewind(reentrant, generator):
+    logits = normal(6).requires_grad_()
+    for block in (
+        lambda logits: gumbel_softmax(logits, seed=generator),
+        lambda logits: relaxed_topk(logits, 2, seed=generator),
+        lambda logits: Concrete(1, logits=logits).rsample(seed=generator),
+        lambda logits: logits[PlackettLuce(logits=logits).sample(seed=generator)],
+    ):
+        block(logits)[0].backward()
+        with pytest.raises(ValueError, match="does not rewind"):
+            checkpoint(block, logits, use_reentrant=reentrant)[0].backward()
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (128, 1024)])
+@pytest.mark.parametrize("hard", [False, True])
+def test_selective_checkpointing_may_keep_every_step(shape, hard):
+    def block(logits):
+        return (gumbel_softmax(logits, 0.37, hard) * logits).sum()
+
+    def keep_all():
+        return create_selective_checkpoint_contexts(lambda *_, **__: CheckpointPolicy.MUST_SAVE)
+
+    logits, gradients = normal(*shape).requires_grad_(), []
+    for run in block, lambda logits: checkpoint(block, logits, use_reentrant=False, context_fn=keep_all):
+        torch.manual_seed(0)
+        gradients.append(grad(run(logits), logits))
+    assert_close(*gradients)
+
+
+def test_large_input_is_worked_in_place_with_the_same_results_and_derivatives(monkeypatch):
+    def results(logits):
+        return gumbel_softmax(logits, 0.7, **FIXED), gumbel_softmax(logits, 0.7, True, 0, **FIXED) * logits.exp()
+
+    logits = normal(20, 70).index_fill(1, torch.tensor([3]), -50).requires_grad_()
+    expected = with_gradients(results, logits)
+    monkeypatch.setattr(keys, "_LARGE", 1)
+    monkeypatch.setattr(keys, "tempered_keys", None)
+    assert_close(with_gradients(results, logits), expected)
+    assert gradcheck(lambda x: results(x)[0], logits, fast_mode=True, check_forward_ad=True, check_batched_grad=True)
+    assert gradgradcheck(lambda x: results(x)[0], logits, fast_mode=True)
+    with pytest.raises(ValueError, match=r"logits\[0, 99\] is nan"):
+        gumbel_softmax(LONG)
 
 
 def relaxations(logits, tau, **address):
@@ -327,6 +374,43 @@ def test_a_temperature_for_each_row(route, kind):
     assert gradcheck(own_density, (tau.requires_grad_(), normal(3, 4).exp().requires_grad_()))
 
 
+@pytest.mark.parametrize("kind", [Concrete, LogConcrete])
+def test_the_lowest_float_masks_as_minus_infinity_does(route, kind):
+    laws = [kind(0.5, logits=torch.tensor([0, 1, mask])) for mask in (torch.finfo().min, -INF)]
+    assert_close(*(law.log_prob(law.sample((9,), **FIXED)) for law in laws))
+
+
+def test_a_changed_sample_is_not_scored_by_its_old_logarithms():
+    law = Concrete(0.01, logits=normal(50, 9, dtype=torch.float32))
+    with pytest.raises(ValueError, match="no density there"):
+        law.log_prob(law.sample(**FIXED).copy_(law.sample(seed=4, step=0)))
+
+
+def test_rounded_points_pass_validation():
+    for logits in torch.zeros(4, 200_000), normal(50, 9, dtype=torch.bfloat16):
+        law = Concrete(0.5, logits=logits, validate_args=True)
+        assert law.log_prob(gumbel_softmax(logits, 0.5, **FIXED)).isfinite().all()
+
+
+def test_the_names_and_attributes_of_torch_work():
+    class Cold(Concrete):
+        def __init__(self, probs):
+            super().__init__(0.1, probs=probs)
+
+    ours, theirs = (law.expand((2, 3)) for law in (Cold(ONES), RelaxedOneHotCategorical(0.1, probs=ONES)))
+    for name in "logits", "probs", "batch_shape", "event_shape":
+        assert_close(getattr(ours, name), getattr(theirs, name))
+    assert gumbel_softmax(ONES, eps=1e-10, **FIXED).equal(gumbel_softmax(ONES, **FIXED))
+
+
+def test_draws_follow_a_temperature_that_an_optimiser_has_changed():
+    logits, temperature = normal(50, 9), torch.ones((), requires_grad=True)
+    laws = PlackettLuce(logits=logits, temperature=temperature), Concrete(temperature, logits=logits)
+    temperature.data.fill_(0.25)
+    assert laws[0].sample(**FIXED).equal(gm.sample(logits=logits, k=9, temperature=0.25, **FIXED))
+    assert_close(laws[1].sample(**FIXED), gumbel_softmax(logits, 0.25, **FIXED))
+
+
 @pytest.mark.parametrize("k", [None, 2])
 def test_plackett_luce_draws_and_scores_rankings(route, k):
     weights = torch.tensor([4.0, 1, 2, 3], dtype=torch.float64)
@@ -384,6 +468,10 @@ LONG = torch.zeros(2, 100).index_fill(1, torch.tensor([99]), math.nan)
         (lambda: Concrete(0, ONES), ValueError, "must be positive"),
         (lambda: Concrete(torch.ones(3), ONES), ValueError, "size 1 along the items"),
         (lambda: Concrete(1, [1, -1]), ValueError, r"weights\[1\] is -1"),
+        (lambda: make_fx(lambda x: gumbel_softmax(x))(ONES), NotImplementedError, "cannot record the noise"),
+        (lambda: Concrete(1, ONES, probs=ONES), TypeError, "only one"),
+        (lambda: Concrete(1, ONES, validate_args=False).log_prob(torch.ones(1)), ValueError, "needs 2 items"),
+        (lambda: Concrete(1, ONES, validate_args=True).log_prob(torch.tensor([2.0, -1])), ValueError, "support"),
         (lambda: Concrete(1), TypeError, "either weights or logits"),
         (lambda: Concrete(1, [1, 1]).log_prob(torch.tensor([1.0, 0])), ValueError, r"value\[1\] is 0.0.*LogConcrete"),
         (lambda: Concrete(1, [1, 1], validate_args=True).log_prob(torch.ones(2)), ValueError, "support"),

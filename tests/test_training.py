@@ -95,6 +95,12 @@ def test_an_epoch_is_a_sample_and_feeds_a_data_loader():
         assert type(next(iter(sampler))) is int
 
 
+def test_it_takes_the_arguments_of_weighted_random_sampler():
+    expected = gm.sample(WEIGHTS, 4, seed=torch.Generator().manual_seed(1)).tolist()
+    assert list(WeightedSampler(WEIGHTS, 4, False, torch.Generator().manual_seed(1))) == expected
+    assert list(WeightedSampler(WEIGHTS, 4, replacement=False, generator=torch.Generator().manual_seed(1))) == expected
+
+
 def test_set_epoch_takes_over_from_the_count_of_passes():
     sampler, later = (WeightedSampler(logits=torch.zeros(99).bfloat16(), seed=1, step=step) for step in (0, 6))
     assert list(sampler) != list(sampler)
@@ -147,6 +153,8 @@ HALVES = torch.full((2,), -math.log(2))
         (lambda: score_function_loss(HALVES[:0], HALVES[:0], replace=True), ValueError, "at least one draw"),
         (lambda: score_function_loss(HALVES, HALVES, replace=True, reduction="max"), ValueError, "reduction"),
         (lambda: WeightedSampler([1, -1]), ValueError, r"weights\[1\] is -1"),
+        (lambda: WeightedSampler(WEIGHTS, replace="no"), TypeError, "True or False"),
+        (lambda: WeightedSampler(WEIGHTS, 2, True, replace=False), TypeError, "only one of each"),
         (lambda: WeightedSampler([]), ValueError, "nothing to draw"),
         (lambda: WeightedSampler([[1, 1]]), ValueError, "one for each item"),
         (lambda: WeightedSampler(WEIGHTS, 5, replace=False), ValueError, "only 4 items"),

@@ -5,79 +5,107 @@ torch's own `RelaxedOneHotCategorical` has other noise, no masked items, and the
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import constraints
 
-from gumbelmax.arguments.seeds import Seed, Step, require_step
-from gumbelmax.torch.keys import tempered_keys
-from gumbelmax.torch.tensors import as_logits, as_tau, is_readable, masks, require, require_floats, validates, widened
+from gumbelmax.arguments.seeds import Seed, Step
+from gumbelmax.kernels.tempering import KEY_LIMIT
+from gumbelmax.probabilities.batches import is_recorded
+from gumbelmax.torch.distribution import OverItems
+from gumbelmax.torch.keys import NothingToDraw, tempered_keys
+from gumbelmax.torch.tensors import (
+    as_logits,
+    as_tau,
+    is_readable,
+    replayable_step,
+    require,
+    require_floats,
+    widened,
+)
 
-_LOGS = "_gumbelmax_logs"  # the attribute under which a Concrete sample keeps its logarithms
+_KEYS = "_gumbelmax_keys"  # the attribute under which a Concrete sample keeps its version and its keys
+_SLACK = 1e-3  # in a point's sum. torch's 1e-6 refuses its own samples of many items
 
 
-class _Relaxed(Distribution):
+class _Relaxed(OverItems):
     arg_constraints = {"logits": constraints.real_vector, "temperature": constraints.positive}  # noqa: RUF012
     has_rsample = True
 
     def __init__(
-        self, temperature: float | Tensor, weights: Any = None, *, logits: Any = None, validate_args: bool | None = None
+        self,
+        temperature: float | Tensor,
+        weights: Any = None,
+        *,
+        logits: Any = None,
+        probs: Any = None,
+        validate_args: bool | None = None,
     ) -> None:
-        logits, temperature = as_logits(weights, logits), as_tau(temperature, "temperature")
-        if not isinstance(temperature, Tensor):
-            temperature = logits.new_full((), temperature)
-        require(temperature > 0, "temperature", temperature, "it must be positive (gumbel_softmax takes tau=0)")
+        if weights is not None and probs is not None:
+            raise TypeError("probs= is another name for weights; give only one")
+        logits, tau = as_logits(probs if weights is None else weights, logits), as_tau(temperature, "temperature")
+        self.temperature = tau if isinstance(tau, Tensor) else logits.new_full((), tau)
+        require(self.temperature > 0, "temperature", self.temperature, "it must be positive (gumbel_softmax takes 0)")
         try:
-            shape = torch.broadcast_shapes(logits.shape, temperature.shape)
+            logits = torch.broadcast_tensors(logits, tau)[0] if self.temperature.ndim else logits
         except RuntimeError:
             raise ValueError(
-                f"temperature has shape {tuple(temperature.shape)}, which does not fit items of {tuple(logits.shape)}"
+                f"temperature has shape {tuple(tau.shape)}, which does not fit items of {tuple(logits.shape)}"
             ) from None
-        self.logits, self.temperature = logits.expand(shape), temperature
-        # The parameters are checked above, and without waiting for a device.
-        super().__init__(shape[:-1], shape[-1:], validate_args=False)
-        self._validate_args = validates(validate_args, self.logits)
-
-    @property
-    def probs(self) -> Tensor:
-        """Each item's chance of being a sample's largest entry."""
-        return self.logits.softmax(-1)
-
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
-        logits = self.logits.expand(*batch_shape, -1)
-        return type(self)(self.temperature, logits=logits, validate_args=self._validate_args)
+        super().__init__(logits, logits.shape[-1], validate_args)
 
     def rsample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Draw with gradients, from the noise that `gumbel_softmax` gives logits of the result's shape."""
-        logits = self.logits.expand(*sample_shape, *self.logits.shape)
+        logits = self._logits.expand(*sample_shape, *self._logits.shape) if sample_shape else self._logits
         if not logits.numel():
             return logits.clone()
-        keys, _ = tempered_keys(logits, self.temperature, seed, require_step(seed, step))
-        masked = masks(self.logits)
-        return self._from_keys(keys if masked is None else keys.masked_fill(masked, -math.inf))
+        try:
+            keys, _ = tempered_keys(logits, self._tau(), seed, replayable_step(seed, step))
+        except NothingToDraw:
+            raise ValueError("logits was changed in place, and a row now has NaN, +inf or nothing to draw") from None
+        unmasked = _is_above(self._logits, -KEY_LIMIT)
+        return self._from_keys(keys if unmasked else keys.masked_fill(self._masked(), -math.inf))
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         with torch.no_grad():
             return self.rsample(sample_shape, seed=seed, step=step)
 
-    def _from_keys(self, keys: Tensor) -> Tensor:
-        return keys.log_softmax(-1).to(self.logits.dtype)
+    def _tau(self) -> Any:
+        """The temperature: as a number, which takes fewer operations, if that loses nothing."""
+        tau = self.temperature
+        return float(tau) if is_readable(tau) and tau.numel() == 1 and not is_recorded(tau) else tau
 
-    def _log_density(self, logs: Tensor, *, of_logs: bool) -> Tensor:
-        """On the face of the simplex where masked items are 0."""
-        logits, temperature = self.logits - self.logits.detach().amax(-1, keepdim=True), self.temperature
-        if masks(logits) is None and masks(logs) is None:
-            count, strays = logits.new_full((), logits.shape[-1]), None
-            terms = (logits - temperature * logs).log_softmax(-1)
-        else:
-            masked, absent = logits == -math.inf, logs == -math.inf
-            count, strays, logs = (~masked).sum(-1).to(logits.dtype), masked != absent, logs.masked_fill(absent, 0)
-            terms = (logits - temperature * logs).log_softmax(-1).masked_fill(masked, 0)
-        scale = count.lgamma() + (count - 1) * temperature.to(count.dtype).log().squeeze(-1)
-        density = scale + (terms if of_logs else terms - logs).sum(-1)
-        return density if strays is None else density.masked_fill(strays.any(-1), -math.inf)
+    def _masked(self) -> Tensor:
+        """Not only -inf: the logarithms behind a mask such as `finfo.min` would overflow."""
+        return (self._logits < -KEY_LIMIT) & (self._logits < self._logits.amax(-1, keepdim=True))
+
+    def _from_keys(self, keys: Tensor) -> Tensor:
+        return keys.log_softmax(-1).to(self._logits.dtype)
+
+    def _as_value(self, value: Tensor) -> Tensor:
+        require_floats(value, "value")
+        if value.shape[-1:] != self.event_shape:
+            raise ValueError(f"value has shape {tuple(value.shape)}; it needs {self.event_shape[0]} items at the end")
+        return widened(value)
+
+    def _log_density(self, logs: Tensor, *, of_logs: bool, finite: bool = False) -> Tensor:
+        """On the face of the simplex where masked items are 0. `finite` says that the logs are known to be."""
+        logits, tau = self._logits - self._logits.detach().amax(-1, keepdim=True), self._tau()
+        if _is_above(self._logits, -KEY_LIMIT) and (finite or _is_above(logs, -math.inf)):
+            count = logits.shape[-1]
+            if type(tau) is float:
+                terms, log_tau = logits.sub(logs, alpha=tau).log_softmax(-1), math.log(tau)
+            else:
+                terms, log_tau = (logits - tau * logs).log_softmax(-1), tau.to(logits.dtype).log().squeeze(-1)
+            return (terms if of_logs else terms - logs).sum(-1) + (math.lgamma(count) + (count - 1) * log_tau)
+        masked, absent, tau = self._masked(), logs == -math.inf, self.temperature.to(logits.dtype)
+        counts, logs = (~masked).sum(-1, keepdim=True).to(logits.dtype), logs.masked_fill(absent, 0)
+        terms = (logits.masked_fill(masked, -math.inf) - tau * logs).log_softmax(-1).masked_fill(masked, 0)
+        scale = (counts.lgamma() + (counts - 1) * tau.log()).squeeze(-1)
+        density = (terms if of_logs else terms - logs).sum(-1) + scale
+        return density.masked_fill((masked != absent).any(-1), -math.inf)
 
 
 class LogConcrete(_Relaxed):
@@ -95,10 +123,10 @@ class LogConcrete(_Relaxed):
     support = constraints.real_vector
 
     def log_prob(self, value: Tensor) -> Tensor:
-        require_floats(value, "value")
+        value = self._as_value(value)
         if self._validate_args:
             self._validate_sample(value)
-        return self._log_density(widened(value), of_logs=True)
+        return self._log_density(value, of_logs=True)
 
 
 class Concrete(_Relaxed):
@@ -111,6 +139,8 @@ class Concrete(_Relaxed):
     weights, logits
         Items lie along the last axis. A masked one is 0 in every sample, and the density is that of the others.
         Samples have their dtype, or float32 if that is wider.
+    probs
+        torch's name for the weights.
 
     Examples
     --------
@@ -121,26 +151,38 @@ class Concrete(_Relaxed):
     support = constraints.simplex
 
     def _from_keys(self, keys: Tensor) -> Tensor:
-        point = keys.softmax(-1).to(self.logits.dtype)
-        setattr(point, _LOGS, super()._from_keys(keys))
+        point = keys.softmax(-1).to(self._logits.dtype)
+        setattr(point, _KEYS, (_version(point), keys))
         return point
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-density. A sample keeps its logarithms, so entries that underflowed count at their true size.
 
-        A copy of it has lost them, and is refused if an unmasked item is 0; `LogConcrete` has no such limit.
+        A copied or changed one has lost them, and is refused if an unmasked item is 0; `LogConcrete` has no such limit.
         """
-        require_floats(value, "value")
-        kept, point = getattr(value, _LOGS, None), widened(value)
-        if self._validate_args and (kept is None or value.shape[-1:] != self.event_shape):
-            self._validate_sample(value)  # not for samples: a long one's rounded sum can miss torch's tolerance
-        # Below this the gradient of log may overflow, so the kept logarithms take over.
-        least = 0.0 if kept is None else math.sqrt(torch.finfo(point.dtype).tiny)
-        if is_readable(point) and point.numel() and point.detach().min() > least:
-            return self._log_density(point.log(), of_logs=False)
+        point, (version, keys) = self._as_value(value), getattr(value, _KEYS, (None, None))
+        keys = keys if version == _version(value) else None
+        if self._validate_args and keys is None:
+            total, remedy = point.sum(-1), "the support is the points with no negative entry that sum to 1"
+            require(point >= 0, "value", point, remedy)
+            require((total - 1).abs() <= _SLACK + torch.finfo(value.dtype).eps, "the sum of value", total, remedy)
+        # Below this the gradient of log may overflow, so the kept keys take over.
+        least = 0.0 if keys is None else math.sqrt(torch.finfo(point.dtype).tiny)
+        if _is_above(point, least):
+            return self._log_density(point.log(), of_logs=False, finite=True)
         small = point <= least
-        if kept is None:
-            good, entries = torch.broadcast_tensors(~small | (self.logits == -math.inf), point)
+        if keys is None:
+            good, entries = torch.broadcast_tensors(~small | self._masked(), point)
             require(good, "value", entries, "there is no density there (if it underflowed, use LogConcrete)")
-        logs = torch.where(small, -math.inf if kept is None else kept, point.masked_fill(small, 1).log())
-        return self._log_density(logs, of_logs=False)
+        kept = -math.inf if keys is None else keys.log_softmax(-1).to(point.dtype)
+        return self._log_density(torch.where(small, kept, point.masked_fill(small, 1).log()), of_logs=False)
+
+
+def _is_above(values: Tensor, bound: float) -> bool:
+    """Whether all are known to be, which spares the passes that masks take."""
+    return is_readable(values) and values.numel() > 0 and values.detach().min().item() > bound
+
+
+def _version(tensor: Tensor) -> int | None:
+    """How often it was changed in place, where torch counts that."""
+    return None if torch.compiler.is_compiling() or tensor.is_inference() else tensor._version

@@ -1,18 +1,19 @@
 """The race's keys over a temperature, with gradients: from a kernel on the CPU, or from plain torch operations."""
 
 import math
-import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.utils._mode_utils import no_dispatch
 
 from gumbelmax.arguments.containers import is_traced
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from, torch_seed
 from gumbelmax.kernels import short_rows
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Streams
@@ -29,27 +30,14 @@ _FROZEN = 1e-19  # stands for tau 0: it parts float64 keys entirely, and its inv
 _SHARP = 1e-4  # below this tau, the error of float32 noise could show
 _NANOSECONDS = 1.0  # for each item
 _FEW = 2**13  # items; up to here, choosing a path and threads costs more than it saves
-_PLAIN_LAW = Law(True, 1.0)
+_LARGE = 2**17  # items; from here on, fresh memory costs more than an autograd function in Python
+# torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
+_SHORT, _MANY = 16, 2**10
+_PLAIN_LAW, _FIRST_STEP, _CPU = Law(True, 1.0), np.zeros(1, np.uint64), torch.device("cpu")
 
 
 class NothingToDraw(Exception):
     """Some row has NaN, +inf or no unmasked item. The caller knows how to name it."""
-
-
-class _GlobalStreams(threading.local):
-    """What `as_streams` gives for seed None at step 0, in a quarter of the time. It is valid until the next draw."""
-
-    def __init__(self) -> None:
-        self.streams = as_streams(0, 0, ())
-        with torch.inference_mode(False):
-            self.seed = torch.from_numpy(self.streams.seeds.view(np.int64))
-
-    def draw(self) -> Streams:
-        self.seed.random_(2**63 - 1)
-        return self.streams
-
-
-_global_streams = _GlobalStreams()
 
 
 def tempered_keys(
@@ -60,16 +48,11 @@ def tempered_keys(
     Logits are float32 or float64. With `origin`, a column of items, their keys are 0. A masked item's key may be
     merely hugely negative. A negative tau, which cannot be refused without waiting for a device, gives NaN.
     """
-    if torch.jit.is_tracing():  # type: ignore[attr-defined]
-        raise NotImplementedError("torch.jit.trace cannot record the noise; use torch.compile")
     if not is_readable(logits):
         if is_traced(logits) and logits.is_cpu and origin is None and isinstance(tau, float) and tau >= _SHARP:
             return _compiled_keys(logits, tau, shared_seed(seed, logits), step, winners)
         return _plain_keys(logits, tau, seed, step, origin)
-    if seed is None and type(step) is int and not step:
-        streams = _global_streams.draw()
-    else:
-        streams = as_streams(seed, step, logits.shape[:-1], logits.device)
+    streams = _streams(seed, step, logits)
     is_number = type(tau) is float
     logits = (logits.double() if (tau if is_number else tau.min().item()) < _SHARP else logits).contiguous()
     if origin is not None:
@@ -78,12 +61,47 @@ def tempered_keys(
     # The keys are this product plus a constant, so it gives them the right derivatives of every order, and the kernel
     # then overwrites it. An autograd function in Python would be slower than torch on small input.
     coldness = _coldness(tau, logits) if in_kernel else 1.0
-    keys = logits.clone() if coldness == 1 else logits * torch.from_numpy(np.array(coldness, values.dtype))
-    if not _temper(values, origin is None, coldness, streams, _rows(keys)):
-        raise NothingToDraw
+    keys = logits.clone() if coldness == 1 else logits * _factor(coldness, logits.dtype)
+    _temper(values, origin is None, coldness, streams, _rows(keys))
     if origin is not None:
         keys = keys - keys.detach().gather(-1, origin)
     return keys if in_kernel else keys * _coldness(tau, logits), _winners(values, streams) if winners else None
+
+
+def softmax_of_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, winners: bool) -> tuple[Tensor, Any]:
+    """`tempered_keys`, with the softmax of the keys in their place."""
+    count = logits.numel()
+    if count >= _LARGE and logits.shape[-1] >= _SHORT and is_readable(logits) and type(tau) is float and tau >= _SHARP:
+        logits, streams = logits.contiguous(), _streams(seed, step, logits)
+        return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None
+    keys, found = tempered_keys(logits, tau, seed, step, winners=winners)
+    if count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu:
+        return keys.movedim(-1, 0).softmax(0).movedim(0, -1), found
+    return keys.softmax(-1), found
+
+
+class _Softmax(torch.autograd.Function):
+    """One new tensor in each direction, where separate steps take two."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, coldness: float, streams: Streams) -> Tensor:
+        with no_dispatch():  # selective checkpointing must not keep, or skip, a step that works in place
+            soft = torch.empty_like(logits)
+            _temper(_rows(logits), True, coldness, streams, _rows(soft))
+            torch.softmax(soft, -1, out=soft)
+        ctx.coldness = coldness
+        ctx.save_for_backward(soft)
+        ctx.save_for_forward(soft)
+        return soft
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Tensor) -> tuple[Tensor, None, None]:
+        return _Softmax.jvp(ctx, cotangent), None, None  # the Jacobian is symmetric
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: Any) -> Tensor:
+        (soft,) = ctx.saved_tensors
+        return torch._softmax_backward_data(tangent, soft, -1, soft.dtype).mul_(ctx.coldness)
 
 
 def straight_through(soft: Tensor, winners: Any) -> Tensor:
@@ -95,6 +113,19 @@ def straight_through(soft: Tensor, winners: Any) -> Tensor:
     hard = soft.clone() if soft.is_contiguous() else soft.contiguous()  # overwritten, as the keys are
     mark_winners(_rows(hard), winners)
     return hard
+
+
+def _streams(seed: Seed, step: Step, logits: Tensor) -> Streams:
+    if seed is None and type(step) is int and not step:  # nothing to check, which on small input keeps up with torch
+        return Streams(np.array([torch_seed(None, _CPU).item()], np.uint64), 0, 1, _FIRST_STEP)
+    return as_streams(seed, step, logits.shape[:-1], logits.device)
+
+
+@lru_cache(maxsize=64)
+def _factor(number: float, dtype: torch.dtype) -> Tensor:
+    """torch would convert a Python number in both passes, which is a fifth of the time of a small call."""
+    with torch.inference_mode(False), no_dispatch():
+        return torch.full((), number, dtype=dtype, device="cpu")
 
 
 def _rows(tensor: Tensor) -> NDArray[Any]:
@@ -109,18 +140,21 @@ def _coldness(tau: Any, like: Tensor) -> Any:
     return tau.to(like.dtype).clamp_min(_FROZEN).reciprocal().masked_fill(tau < 0, math.nan)
 
 
-def _temper(values: NDArray[Any], centre: bool, coldness: float, streams: Streams, out: NDArray[Any]) -> bool:
+def _temper(values: NDArray[Any], centre: bool, coldness: float, streams: Streams, out: NDArray[Any]) -> None:
     temper = temper_short_rows if values.shape[1] <= BLOCK else temper_long_rows
     if values.size <= _FEW:
-        return temper(values, centre, coldness, streams, out)
+        done = temper(values, centre, coldness, streams, out)
+    else:
 
-    def work(tile: Tile) -> bool:
-        part = slice(tile.start, tile.stop)
-        return temper(values[part], centre, coldness, streams_from(streams, tile.start, tile.stop), out[part])
+        def work(tile: Tile) -> bool:
+            part = slice(tile.start, tile.stop)
+            return temper(values[part], centre, coldness, streams_from(streams, tile.start, tile.stop), out[part])
 
-    with beside_busy_threads():
-        threads = min(threads_for(_NANOSECONDS * values.size), torch.get_num_threads())
-    return all(run_all(work, cut(len(values), values.shape[1], threads, whole_rows=True), threads))
+        with beside_busy_threads():
+            threads = min(threads_for(_NANOSECONDS * values.size), torch.get_num_threads())
+        done = all(run_all(work, cut(len(values), values.shape[1], threads, whole_rows=True), threads))
+    if not done:
+        raise NothingToDraw
 
 
 def _winners(values: NDArray[Any], streams: Streams) -> NDArray[np.int64]:

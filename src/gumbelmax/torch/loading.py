@@ -28,7 +28,9 @@ class WeightedSampler(Sampler[int]):
         The length of an epoch, over all replicas. By default it is the number of items or, without replacement, of
         unmasked ones.
     replace
-        Whether an item can be drawn again. Without replacement, a full epoch is a weighted shuffle.
+        Whether an item can be drawn again, as by default. Without replacement, a full epoch is a weighted shuffle.
+    replacement, generator
+        torch's names for `replace` and `seed`.
     seed
         An integer or a generator. None follows `torch.manual_seed`.
     step
@@ -48,16 +50,23 @@ class WeightedSampler(Sampler[int]):
         self,
         weights: Any = None,
         num_samples: int | None = None,
+        replacement: bool | None = None,
+        generator: torch.Generator | None = None,
         *,
         logits: Any = None,
-        replace: bool = True,
+        replace: bool | None = None,
         temperature: float = 1.0,
         seed: Seed = None,
         step: int = 0,
         rank: int | None = None,
         num_replicas: int | None = None,
     ) -> None:
-        batch = Distribution(weights, logits, temperature)
+        if (replacement is not None and replace is not None) or (generator is not None and seed is not None):
+            raise TypeError("replacement and generator are other names for replace and seed; give only one of each")
+        replace = next((given for given in (replace, replacement) if given is not None), True)
+        if not isinstance(replace, bool | np.bool_):
+            raise TypeError(f"replace is {replace!r}; it must be True or False")
+        batch, seed = Distribution(weights, logits, temperature), generator if seed is None else seed
         if batch.batch_shape:
             raise ValueError(f"{batch.name} has shape {(*batch.batch_shape, batch.size)}; give one for each item")
         draw(batch, 1, as_streams(0, 0, ()))  # checks the values

@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, constraints
+from torch.distributions import constraints
 
 from gumbelmax.arguments.options import as_count, as_temperature
-from gumbelmax.arguments.seeds import Seed, Step, require_step
+from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.probabilities.outcomes import ranking_log_prob
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch.tensors import as_logits, drawn, is_readable, validates
+from gumbelmax.torch.distribution import OverItems
+from gumbelmax.torch.tensors import as_logits, drawn, is_readable, replayable_step
 
 _NOTHING = -1e300  # stands for -inf, whose gradient in a log-sum-exp is NaN
 
@@ -32,7 +33,7 @@ class _Rankings(constraints.Constraint):
         return ((value >= -1) & (value < self.size) & (value % 1 == 0)).all(-1) & ~(repeats | gaps).any(-1)
 
 
-class PlackettLuce(Distribution):
+class PlackettLuce(OverItems):
     """Rankings as `sample` draws them without replacement: int64 items, best first.
 
     Parameters
@@ -53,8 +54,6 @@ class PlackettLuce(Distribution):
     tensor(0.4000)
     """
 
-    arg_constraints = {"logits": constraints.real_vector}  # noqa: RUF012
-
     def __init__(
         self,
         weights: Any = None,
@@ -64,46 +63,45 @@ class PlackettLuce(Distribution):
         temperature: float | Tensor = 1.0,
         validate_args: bool | None = None,
     ) -> None:
-        self.logits, self.temperature = as_logits(weights, logits), temperature
-        size = self.logits.shape[-1]
+        logits, self.temperature = as_logits(weights, logits), temperature
+        size = logits.shape[-1]
         self.k = size if k is None else as_count(k, "k")
         if self.k > size:
             raise ValueError(f"k is {k}, but there are only {size} items; lower k")
-        self._temperature = as_temperature(temperature.detach() if isinstance(temperature, Tensor) else temperature)
         if not self._temperature:
             raise ValueError("temperature is 0.0; it must be positive (the ranking at 0 is the mode)")
-        # The parameters are checked above, and without waiting for a device.
-        super().__init__(self.logits.shape[:-1], torch.Size([self.k]), validate_args=False)
-        self._validate_args = validates(validate_args, self.logits)
+        super().__init__(logits, self.k, validate_args)
+
+    @property
+    def _temperature(self) -> float:
+        """Read at each draw, since an optimiser changes a tensor in place."""
+        return as_temperature(self.temperature.detach() if isinstance(self.temperature, Tensor) else self.temperature)
 
     @property
     def support(self) -> constraints.Constraint:
-        return _Rankings(self.logits.shape[-1])
+        return _Rankings(self._logits.shape[-1])
 
     @property
     def mode(self) -> Tensor:
-        return sample(logits=self.logits.detach(), k=self.k, temperature=0.0, seed=0, fill=-1)
-
-    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
-        logits = self.logits.expand(*batch_shape, -1)
-        return type(self)(k=self.k, logits=logits, temperature=self.temperature, validate_args=self._validate_args)
+        return sample(logits=self._logits.detach(), k=self.k, temperature=0.0, seed=0, fill=-1)
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Equal to `sample` on logits expanded to `sample_shape`. An integer seed requires a step."""
-        return drawn(self._draw, self.logits.expand(*sample_shape, *self.logits.shape), seed, require_step(seed, step))
+        logits = self._logits.expand(*sample_shape, *self._logits.shape)
+        return drawn(self._draw, logits, seed, replayable_step(seed, step))
 
     def _draw(self, logits: Tensor, **address: Any) -> Tensor:
         return sample(logits=logits, k=self.k, temperature=self._temperature, fill=-1, **address)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """The log-probability that the first draws are `value`, which may be of any length and padded with -1."""
-        if is_readable(self.logits):
-            result = ranking_log_prob(logits=self.logits, ranking=value, temperature=self.temperature)  # type: ignore[arg-type]
+        if is_readable(self._logits):
+            result = ranking_log_prob(logits=self._logits, ranking=value, temperature=self.temperature)  # type: ignore[arg-type]
         else:
             if self._validate_args and not self.support.check(value).all():
                 raise ValueError("value must hold distinct items, best first, padded at the end with -1")
-            result = _log_prob(self.logits.double(), self.temperature, value)
-        return result.to(self.logits.dtype)
+            result = _log_prob(self._logits.double(), self.temperature, value)
+        return result.to(self._logits.dtype)
 
 
 def _log_prob(logits: Tensor, temperature: float | Tensor, rankings: Tensor) -> Tensor:

@@ -7,14 +7,12 @@ from torch import Tensor
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.seeds import Seed, Step, require_step
+from gumbelmax.arguments.seeds import Seed, Step
 from gumbelmax.sampling.indices import sample
-from gumbelmax.torch.keys import NothingToDraw, straight_through, tempered_keys
-from gumbelmax.torch.tensors import as_dim, as_tau, drawn, require_floats, shared_seed, widened
+from gumbelmax.torch.keys import NothingToDraw, softmax_of_keys, straight_through, tempered_keys
+from gumbelmax.torch.tensors import as_dim, as_tau, drawn, replayable_step, require_floats, shared_seed, widened
 
 _CERTAIN = 50.0  # this many nats above the k-th key, an entry is at its cap in any row; and its weight fits float32
-# torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
-_SHORT, _MANY = 16, 2**10
 
 
 def gumbel_softmax(
@@ -25,6 +23,7 @@ def gumbel_softmax(
     *,
     seed: Seed = None,
     step: Step = None,
+    eps: float | None = None,
 ) -> Tensor:
     """Return `softmax((logits + noise) / tau)`, a relaxed one-hot draw, in the shape and dtype of `logits`.
 
@@ -44,7 +43,9 @@ def gumbel_softmax(
         The axis of the items.
     seed, step
         As in `sample`. None follows `torch.manual_seed`. An integer seed requires a step. Activation checkpointing
-        does not rewind a `Generator`, so there use None or an integer.
+        does not rewind a `Generator`, so its backward pass refuses one.
+    eps
+        Ignored, as it is by torch.
 
     Examples
     --------
@@ -54,22 +55,20 @@ def gumbel_softmax(
     require_floats(logits, "logits")
     if type(dim) is not int or dim != -1 or not logits.ndim:
         dim = as_dim(dim, logits, "logits")
-    tau, step = _row_tau(tau, logits, dim), require_step(seed, step)
+    tau, step = _row_tau(tau, logits, dim), replayable_step(seed, step)
     rows = widened(logits if dim == -1 else logits.movedim(dim, -1))
-    if not (count := rows.numel()):
+    if not rows.numel():
         return _empty(logits, dim)
     try:
-        keys, winners = tempered_keys(rows, tau, seed, step, winners=hard)
+        result, winners = softmax_of_keys(rows, tau, seed, step, hard)
     except NothingToDraw:
-        keys = None
-    if keys is None:
+        result = None
+    if result is None:
         Distribution(None, logits, axis=dim).refuse(1)
-    transposed = count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu
-    result = keys.movedim(-1, 0).softmax(0).movedim(0, -1) if transposed else keys.softmax(-1)
     if hard:
         result = straight_through(result, winners)
     result = (result if dim == -1 else result.movedim(-1, dim)).contiguous()
-    return result if result.dtype == logits.dtype else result.to(logits.dtype)
+    return result if rows is logits else result.to(logits.dtype)
 
 
 def relaxed_topk(
@@ -88,7 +87,7 @@ def relaxed_topk(
     """
     require_floats(logits, "logits")
     dim, k = as_dim(-1, logits, "logits"), as_count(k, "k")
-    tau, step, seed = _row_tau(tau, logits, dim), require_step(seed, step), shared_seed(seed, logits)
+    tau, step, seed = _row_tau(tau, logits, dim), replayable_step(seed, step), shared_seed(seed, logits)
     try:
         winners = drawn(lambda logits, **address: sample(logits=logits, k=k, **address), logits, seed, step)
     except ValueError as error:
@@ -109,7 +108,7 @@ def relaxed_topk(
 def _row_tau(tau: Any, logits: Tensor, dim: int) -> Any:
     """`tau` for the logits with their items last. One value becomes a float, or a tensor with no axes."""
     tau = as_tau(tau, "tau", dim)
-    if not isinstance(tau, Tensor) or not tau.ndim:
+    if type(tau) is float or not tau.ndim:
         return tau
     shape = (1,) * (logits.ndim - tau.ndim) + tuple(tau.shape)
     if tau.ndim > logits.ndim or any(own != 1 and own != full for own, full in zip(shape, logits.shape, strict=True)):

@@ -97,34 +97,40 @@ def _unordered_set(losses: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
     count = losses.shape[-1]
     # A trapezoid rule in log time that integrates Gamma densities of shape up to count + 1 to 1e-10.
     step, latest = 0.8 / math.sqrt(count + 6), math.log(count + 26 + 8 * math.sqrt(count + 1))
-    nodes = int((latest + 23) / step) + 2
-    log_times = torch.arange(nodes, dtype=torch.float64, device=losses.device) * step - 23
+    nodes = int((latest + 13) / step) + 2
+    grid = torch.arange(nodes, dtype=torch.float64, device=losses.device) * step - 13
+    # Before e^-10 little mass is left, so the steps grow until time e^-33. Each node's span goes into its weight.
+    hurry = (-10 - grid).exp()
+    times = (grid - hurry).exp()
+    log_masses = grid - hurry - times + hurry.log1p()
     rows = [part.double().reshape(-1, count) for part in (losses, log_probs)]
     if torch.compiler.is_compiling():
-        parts = [_integrate(*rows, log_times)]  # type: ignore[call-arg]
+        parts = [_integrate(*rows, times, log_masses)]  # type: ignore[call-arg]
     else:
         at_once = max(1, (_CACHED if losses.is_cpu else _AT_ONCE) // (count * nodes))
-        parts = [_integrate(a, b, log_times) for a, b in zip(*(part.split(at_once) for part in rows), strict=True)]
+        chunks = zip(*(part.split(at_once) for part in rows), strict=True)
+        parts = [_integrate(a, b, times, log_masses) for a, b in chunks]
     shares, advantages = (
         torch.cat(pieces).reshape(losses.shape).to(losses.dtype) for pieces in zip(*parts, strict=True)
     )
     return shares, advantages
 
 
-def _integrate(losses: Tensor, log_probs: Tensor, log_times: Tensor) -> tuple[Tensor, Tensor]:
+def _integrate(losses: Tensor, log_probs: Tensor, times: Tensor, log_masses: Tensor) -> tuple[Tensor, Tensor]:
     """Integrate over the time when the first outsider rings, in units of its mean.
 
     The set's chance has a factor for each member: that it has rung by then. Given that a member came first, its factor
-    is replaced by its probability, and `ratios` are the quotients.
+    is replaced by its probability.
     """
     log_rest = (-log_probs.logsumexp(-1, keepdim=True).expm1()).clamp_min(1e-30).log()
     # Far below 1, a weight's size cancels between the two, so its floor changes nothing.
-    weights, times = (log_probs - log_rest).clamp_min(-100).exp()[..., None], log_times.exp()
-    present = (log_probs > -math.inf)[..., None]
-    ratios = torch.where(present, weights / -(weights * -times).expm1(), 1.0)
-    density = (log_times - times - ratios.log().sum(-2, keepdim=True)).softmax(-1)
-    ratios = ratios * (present * log_rest.exp()[..., None])
-    shares = (ratios * density).sum(-1)
-    losses = losses - (shares * losses).sum(-1, keepdim=True)  # only differences count, and these cancel least
-    pairs = (ratios * density) @ torch.stack((ratios.sum(-2), (ratios * losses[..., None]).sum(-2)), -1)
-    return shares / shares.sum(-1, keepdim=True), losses * pairs[..., 0] - pairs[..., 1]
+    padding, levels = log_probs == -math.inf, (log_probs - log_rest).clamp_min(-100)
+    rung = (-levels.exp().masked_fill(padding, math.inf)[..., None] * times).expm1_().neg_()
+    density = (log_masses + rung.log().sum(-2, keepdim=True)).softmax(-1)
+    chances, inverse = (levels + log_rest).exp().masked_fill(padding, 0), rung.reciprocal_()
+    # Only differences count, and those from the likeliest draw cancel least.
+    losses = losses - losses.gather(-1, log_probs.argmax(-1, keepdim=True))
+    seconds = torch.stack((chances, chances * losses), -2) @ inverse  # summed over the member that came second
+    integrals = torch.cat((density, density * seconds), -2) @ inverse.mT
+    shares, pairs, paired_losses = (chances[..., None, :] * integrals).unbind(-2)
+    return shares / shares.sum(-1, keepdim=True), losses * pairs - paired_losses

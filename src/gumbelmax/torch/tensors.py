@@ -5,16 +5,18 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from gumbelmax.arguments.containers import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_integer
-from gumbelmax.arguments.seeds import Seed, drawn_seed, torch_seed
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
 from gumbelmax.probabilities.autograd import Looped
 
 _MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
+_FX_TRACER = torch._C._TorchDispatchModeKey.PROXY
 
 
 def is_readable(tensor: Tensor) -> bool:
@@ -78,23 +80,23 @@ def as_logits(weights: Any, logits: Any) -> Tensor:
     result = widened(tensor)
     if logits is None:  # the inner fill keeps NaN out of a masked item's gradient
         result = result.masked_fill(result == 0, 1).log().masked_fill(result == 0, -math.inf)
-    if is_readable(result) and not (result.shape[-1] and result.detach().amax(-1).isfinite().all()):
+    if is_readable(result) and not (result.shape[-1] and np.isfinite(result.detach().amax(-1).numpy()).all()):
         Distribution.of(tensor, weights is None).refuse(1)
     return result
 
 
-def validates(validate_args: bool | None, logits: Tensor) -> bool:
-    """Whether a distribution checks its samples. By default it does as torch's do, unless that means a wait."""
-    return (
-        is_readable(logits) and torch.distributions.Distribution._validate_args
-        if validate_args is None
-        else validate_args
-    )
-
-
-def masks(logs: Tensor) -> Tensor | None:
-    """Where it is -inf; None if it is known to be nowhere, which spares the passes that masks take."""
-    return None if is_readable(logs) and logs.numel() and logs.detach().min() > -math.inf else logs == -math.inf
+def replayable_step(seed: Seed, step: Step) -> Step:
+    """The step for a draw. It is refused where torch would repeat the draw with other noise, or with none."""
+    if not torch.compiler.is_compiling() and (torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER)):
+        raise NotImplementedError("torch.jit.trace and make_fx cannot record the noise; use torch.compile or export")
+    if seed is not None and isinstance(seed, (np.random.Generator, torch.Generator)):
+        in_backward_pass = torch._C._current_graph_task_id() != -1
+        if in_backward_pass and seed is not torch.default_generator:
+            raise ValueError(
+                "seed is a Generator, which activation checkpointing does not rewind, so the gradient would be that of"
+                " another draw; pass an integer seed with step=, or seed=None"
+            )
+    return require_step(seed, step)
 
 
 def shared_seed(seed: Seed, like: Tensor) -> Seed:
