@@ -73,7 +73,7 @@ def softmax_of_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, winners: b
     count = logits.numel()
     if count >= _LARGE and logits.shape[-1] >= _SHORT and is_readable(logits) and type(tau) is float and tau >= _SHARP:
         logits, streams = logits.contiguous(), _streams(seed, step, logits)
-        return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None
+        return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None  # type: ignore[no-untyped-call]
     keys, found = tempered_keys(logits, tau, seed, step, winners=winners)
     if count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu:
         return keys.movedim(-1, 0).softmax(0).movedim(0, -1), found
