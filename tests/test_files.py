@@ -18,7 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gumbelmax as gm
-from gumbelmax.tables.files import jsonl, parquet, records, results, text
+from gumbelmax.tables.files import parquet, records, results, text
 
 RNG = np.random.default_rng(0)
 SIZE = 3000
@@ -170,36 +170,6 @@ def test_any_cells_come_out_as_they_went_in(tmp_path_factory, rows, delimiter, b
         patch.setattr(text, "_HEAD_BYTES", block + 4)
         sample = gm.sample_rows(path, 99, weights="w", keep_order=True, quote='"')
     assert [(row["a"], row["b"]) for row in sample.to_pylist()] == rows
-
-
-JSON_VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(max_size=40),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("wgx"), inner, max_size=3),
-    max_leaves=5,
-)
-
-
-def scanned(line):
-    texts = pa.array([line + b"\n"], pa.large_binary())
-    columns = jsonl._scanned(records.Records(texts, np.ones(1, int), ""), {"w": pa.float64(), "g": pa.string()})
-    return columns and {name: column[0].as_py() for name, column in columns.items()}
-
-
-@given(JSON_VALUES, st.floats(-1e300, 1e300) | st.none(), st.text("aé ,{", max_size=70), st.sampled_from(["", " \t"]))
-def test_the_json_scanner_finds_members_beside_any_value(other, weight, group, space):
-    line = json.dumps({"w": weight, "x": other, "g": group}, ensure_ascii=False, separators=(f",{space}", f"{space}:"))
-    assert scanned(line.encode()) == {"w": weight, "g": group}
-
-
-def test_the_json_scanner_accepts_no_damaged_line_that_python_refuses():
-    line, accepted = rb'{"x":[true,{"w":false},[],null,"\n\u00e9"],"w":-10.5e+1,"y":{},"g":"a"}', 0
-    for at in range(len(line) + 1):
-        for mark in (b"", *(bytes([byte]) for byte in b'{}[]",:\\01.e-+ \tgu\0')):
-            for damaged in (line[:at] + mark + line[at + 1 :], line[:at] + mark + line[at:], line[:at] + mark):
-                if found := scanned(damaged):
-                    row, accepted = json.loads(damaged), accepted + 1
-                    assert found == {"w": row.get("w"), "g": row.get("g")}
-    assert accepted > 100
 
 
 @pytest.mark.parametrize(

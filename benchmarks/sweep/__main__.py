@@ -10,10 +10,10 @@ import warnings
 import numpy as np
 from timing import RESULTS, duration, machine, store
 
-from sweep import arrays, features, report, training
+from sweep import arrays, features, report, tables, training
 from sweep.cells import measure
 
-FAMILIES = arrays, features, training
+FAMILIES = arrays, tables, features, training
 
 
 def main() -> None:

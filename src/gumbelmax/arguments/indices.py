@@ -36,7 +36,8 @@ def as_array(value: Any, name: str, kinds: str, padding: str = "") -> NDArray[An
         raise ValueError(f"{name} must be rectangular" + f"; pad shorter rows with {padding}" * bool(padding)) from None
     if not array.ndim or (array.size and array.dtype.kind not in kinds):
         what = "real numbers" if "f" in kinds else "integer indices"
-        raise TypeError(f"{name} must be an array of {what}, not {array.dtype if array.ndim else type(value).__name__}")
+        found = f"{array.dtype}; convert it with astype" if array.ndim else type(value).__name__
+        raise TypeError(f"{name} must be an array of {what}, not {found}")
     return array
 
 

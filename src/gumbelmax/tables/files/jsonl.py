@@ -12,10 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from gumbelmax.kernels.cells import QUOTE, find_members
-from gumbelmax.kernels.records import SPAN
-from gumbelmax.streams.labels import as_text, contiguous, offsets_and_bytes, to_arrow
-from gumbelmax.tables.files.records import NOT_UTF8, Records, cells_at, joined, null_where
+from gumbelmax.streams.labels import as_text, contiguous, to_arrow
+from gumbelmax.tables.files.records import NOT_UTF8, Records, joined
 from gumbelmax.tables.files.text import TextReader
 from gumbelmax.tables.request import find_column, loosely
 from gumbelmax.threads import run_ahead
@@ -79,25 +77,6 @@ def _number_lists(values: list[Any], name: str, records: Records) -> pa.Array:
         except (TypeError, ValueError):
             raise ValueError(f"{records.locate(index)}: {name!r} must be a list of numbers") from None
     return pa.array(lists)
-
-
-def _scanned(records: Records, kinds: dict[str, Any]) -> dict[str, Any] | None:
-    """The quickest way to some columns. It takes numbers, and strings without escapes."""
-    if not {*kinds.values()} <= {pa.int64(), pa.float64(), pa.string()}:
-        return None
-    spelled = [name.encode(errors="surrogatepass") for name in kinds]
-    names = np.zeros((len(kinds), 2 + max(map(len, spelled), default=0)), np.int64)
-    for row, name, kind in zip(names, spelled, kinds.values(), strict=True):
-        row[: 2 + len(name)] = kind == pa.string(), len(name), *name
-    offsets, text = offsets_and_bytes(records.texts, slack=SPAN)
-    spans = np.zeros((len(kinds), 2 * len(records)), np.int64)
-    if find_members(text, offsets, names, spans):
-        with suppress(pa.ArrowInvalid):  # not all are integers after all
-            return {
-                name: null_where(cells_at(text, row, QUOTE), row[::2] == row[1::2]).cast(kind)
-                for (name, kind), row in zip(kinds.items(), spans, strict=True)
-            }
-    return None
 
 
 def _parsed_by_arrow(records: Records, kinds: dict[str, Any], others: str) -> pa.Table | None:
@@ -183,10 +162,8 @@ class JsonLinesReader(TextReader):
         names = self._own_names(number)
         labels = {names.get(name) for name in self.wanted.labels}
         kinds = {own: _guessed_type(self._examples[number].get(own), own in labels) for own in names.values()}
-        columns = _scanned(records, kinds)
-        if columns is None:
-            table = _parsed_by_arrow(records, kinds, others="ignore")
-            columns = _parsed(records, kinds) if table is None else {own: contiguous(table[own]) for own in kinds}
+        table = _parsed_by_arrow(records, kinds, others="ignore")
+        columns = _parsed(records, kinds) if table is None else {own: contiguous(table[own]) for own in kinds}
         # Another block may hold the same group as text.
         return {name: as_text(columns[own]) if own in labels else columns[own] for name, own in names.items()}
 

@@ -92,6 +92,8 @@ def _remote_faults(name: str, is_local: bool) -> Iterator[None]:
     try:
         yield
     except Exception as error:
+        if isinstance(error, ImportError) and name.startswith(("http://", "https://")):
+            raise ImportError("reading a URL needs aiohttp; install gumbelmax with its extra 'http'") from error
         if is_local or isinstance(error, ValueError | ImportError):
             raise
         cause = re.sub(r"[a-z0-9]+://[^\s'\"]+", lambda url: _shown(url[0]), str(error.__cause__ or error))
