@@ -72,8 +72,8 @@ def git(folder):
 def tested(folder, pin):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = project["optional-dependencies"]
-    # torch's own build brings the Triton that goes with it.
-    declared = [each for name in extras.keys() - {"all", "dev", "bench", "cuda"} for each in extras[name]]
+    declared = [each for name in extras.keys() - {"all", "dev", "bench"} for each in extras[name]]
+    # torch brings the Triton that goes with it, whose interpreter may be too old for test_card.py.
     tools = [each for each in extras["dev"] if not re.match("gumbelmax|torch|triton", each)]
     pinned = sorted(map(pin, {*project["dependencies"], *declared}))
     # The model hub's command line, which no test uses, asks for a later Click than we do.

@@ -110,3 +110,12 @@ def test_an_estimates_gradient_is_unbiased(name):
     assert all(has_mean(slopes[:, item], exact[item].item()) for item in (0, 1, 3, 4))
     assert not slopes[:, 2].any()
     assert torch.equal(draws.keys, gm.race(**{name: rows.detach()}, k=3, temperature=2.0, seed=1).keys)
+
+
+@pytest.mark.parametrize("heat", [0.0, 0.5])
+def test_a_races_gradients_stay_finite(heat):
+    logits = torch.tensor([1, 2, 3, np.finfo(float).min, -np.inf], dtype=torch.float64, requires_grad=True)
+    temperature = torch.tensor(heat, requires_grad=True)
+    gm.race(logits=logits, k=1, temperature=temperature, seed=0).log_probs.sum().backward()
+    assert torch.cat([logits.grad, temperature.grad[None]]).isfinite().all()
+    assert bool(logits.grad.any()) == bool(heat)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from gumbelmax.arguments.containers import is_tensor, to_numbers
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.options import as_count, as_temperature
-from gumbelmax.arguments.seeds import ROW_BITS, SEED_BITS, STEP_BITS, Seed, as_word, drawn_seed, shard_streams
+from gumbelmax.arguments.seeds import ROW_BITS, STEP_BITS, Seed, as_word, one_seed, shard_streams
 from gumbelmax.draws import Draws, Total, summarise
 from gumbelmax.kernels.groups import are_valid
 from gumbelmax.kernels.keys import LOWEST_KEY
@@ -26,7 +26,7 @@ from gumbelmax.streams.entrants import Entrants, find_entrants
 _STATE_VERSION = 1
 _FLOAT64, _OBJECT = np.dtype(np.float64), np.dtype(object)
 _GLANCED_AT = 2**16  # items; a longer chunk takes long enough to hide the fixed cost
-_CHECKED_AT_ONCE = 4096  # up to this k, repeated ids are looked for in every update
+_LARGEST_EAGER_K = 4096  # up to this k, repeated ids are looked for in every update
 
 
 class _Kind(NamedTuple):
@@ -68,7 +68,7 @@ class Reservoir:
     ) -> None:
         self.k = as_count(k, "k")
         self.shard, self.step = as_word(shard, "shard", ROW_BITS), as_word(step, "step", STEP_BITS)
-        self.seed = as_word(drawn_seed(seed), "seed", SEED_BITS)
+        self.seed = one_seed(seed)
         self._temperature = None if temperature is None else as_temperature(temperature)
         self._kind: _Kind | None = None
         self._counts: dict[tuple[int, int, int], int] = {}  # the items seen under each (seed, step, shard)
@@ -221,7 +221,7 @@ class Reservoir:
             raise ValueError("at temperature 0, pass weights throughout or logits throughout")
 
     def _absorb(self, entrants: Entrants, hashes: Positions | None, total: Total, kind: _Kind) -> None:
-        if kind.has_ids and (self.k <= _CHECKED_AT_ONCE or hashes is None or len(hashes) >= self.k):
+        if kind.has_ids and (self.k <= _LARGEST_EAGER_K or hashes is None or len(hashes) >= self.k):
             contest = self._contest.copy()  # a repeated id must leave the reservoir as it was
             contest.add(entrants, hashes)
             contest.leaders()

@@ -2,9 +2,6 @@
 
 import struct
 import sys
-from contextvars import ContextVar
-from functools import cache
-from importlib import metadata
 from numbers import Number
 from typing import Any
 
@@ -15,11 +12,6 @@ from gumbelmax.kernels.values import BFLOAT16, FLOAT16
 
 # For each dtype, the dtype that kernels get. Others are converted, a tile at a time.
 _AS_IS = {dtype: dtype for dtype in map(np.dtype, ("f4", "f8", "i1", "u1", "i4", "u4", "i8", "u8"))}
-
-_FLOAT64 = np.dtype(np.float64)
-_OLDEST_TRITON, _OLDEST_CARD = (3, 6), (8, 0)
-
-IN_COMPILED_CODE = ContextVar("in_compiled_code", default=False)  # true while one of our custom ops runs
 
 
 def is_tensor(value: object) -> bool:
@@ -36,30 +28,6 @@ def library_of(value: Any) -> Any:
     return sys.modules["torch"] if is_tensor(value) else np
 
 
-def is_traced(value: Any) -> bool:
-    """Whether this is a tensor that torch.compile or torch.export is tracing."""
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor):
-        return False
-    return torch.compiler.is_dynamo_compiling() or (type(value) is not torch.Tensor and torch.compiler.is_compiling())
-
-
-@cache
-def is_card(device: Any) -> bool:
-    """Whether the Triton kernels run on this device. On any other, tensors go through the CPU."""
-    if device is None or device.type != "cuda" or sys.modules["torch"].version.hip:
-        return False
-    try:
-        version = tuple(map(int, metadata.version("triton").split(".")[:2]))
-    except metadata.PackageNotFoundError:
-        return False
-    return version >= _OLDEST_TRITON and sys.modules["torch"].cuda.get_device_capability(device) >= _OLDEST_CARD
-
-
-def is_on(value: Any, card: Any) -> bool:
-    return card is not None and is_tensor(value) and value.device == card
-
-
 def kind_of(array: Any) -> str:
     """NumPy's letter for the dtype of an array or a tensor."""
     if not is_tensor(array):
@@ -67,14 +35,6 @@ def kind_of(array: Any) -> str:
     if array.is_floating_point() or array.is_complex():
         return "f" if array.is_floating_point() else "c"
     return "b" if array.dtype == sys.modules["torch"].bool else "i"
-
-
-def to_floats(tensor: Any) -> Any:
-    """Real numbers in a dtype that the Triton kernels read, which holds what the CPU's kernels would."""
-    tensor = tensor.detach().resolve_neg()
-    if not tensor.is_floating_point():
-        return tensor.double()
-    return tensor.float() if tensor.itemsize == 1 else tensor
 
 
 def to_caller(result: Any, device: Any) -> Any:
@@ -101,11 +61,12 @@ def _has_masks(value: Any) -> bool:
     return isinstance(value, masked_array)
 
 
-def _packed(numbers: list[Any]) -> bytes | None:
-    """A flat list as float64s, three times as fast as NumPy reads it."""
+def _packed(numbers: list[Any]) -> NDArray[Any] | None:
+    """A flat list of Python's own numbers, in half of NumPy's time. Any other element changes the type of the sum."""
     try:
-        return struct.pack(f"{len(numbers)}d", *numbers)
-    except struct.error:
+        code = {float: "d", int: "q"}[type(sum(numbers))]
+        return np.frombuffer(struct.pack(f"{len(numbers)}{code}", *numbers), code)
+    except (KeyError, TypeError, ValueError, ArithmeticError, struct.error):
         return None
 
 
@@ -113,8 +74,8 @@ def to_numbers(value: Any, name: str) -> tuple[NDArray[Any], np.dtype[Any]]:
     """View weights or logits as an array, without a copy where possible. Also return the dtype for kernels."""
     if type(value) is np.ndarray:
         array = value
-    elif type(value) is list and value and type(value[0]) in (float, int) and (packed := _packed(value)):
-        return np.frombuffer(packed, _FLOAT64), _FLOAT64
+    elif type(value) is list and value and type(value[0]) in (float, int) and (packed := _packed(value)) is not None:
+        array = packed
     elif is_tensor(value):
         torch = sys.modules["torch"]
         if value.dtype == torch.bfloat16:

@@ -7,14 +7,15 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from gumbelmax.arguments.containers import device_of, is_card, kind_of, library_of, to_caller, to_floats, to_numbers
-from gumbelmax.arguments.options import as_integer, as_temperature
+from gumbelmax.arguments.containers import device_of, kind_of, library_of, to_caller, to_numbers
+from gumbelmax.arguments.devices import is_card, to_floats
+from gumbelmax.arguments.options import as_axis, as_temperature
 from gumbelmax.kernels.transposing import transpose
 from gumbelmax.kernels.values import BFLOAT16, FLOAT16, Law
 
 MAX_ITEMS = 2**53  # kernels hold positions in float64
 _CHECKED_AT_ONCE = 2**18
-_TRANSPOSED_FROM = 2**12  # items
+_TRANSPOSED_FROM = 2**12  # items; NumPy copies fewer before a kernel is under way
 
 
 class Distribution:
@@ -46,9 +47,7 @@ class Distribution:
         values, self.dtype = (to_floats(given), given.dtype) if self.card else numbers or to_numbers(given, self.name)
         if not values.ndim:
             raise ValueError(f"{self.name} is a single number; it must hold one for each item")
-        if not -values.ndim <= as_integer(axis, "axis") < values.ndim:
-            raise ValueError(f"axis is {axis}, but {self.name} has shape {tuple(values.shape)}")
-        self.axis = int(axis) % values.ndim
+        self.axis = as_axis(axis, self.name, values.shape)
         if self.axis != values.ndim - 1:
             values = library_of(values).moveaxis(values, self.axis, -1)
         self.batch_shape, self.size = tuple(values.shape[:-1]), values.shape[-1]
@@ -135,7 +134,7 @@ class Distribution:
                 if (bad := first_bad_value(numbers, self.law.is_logits)) is not None:
                     place = self._place(start + bad[0], str(first + bad[1]))
                     raise ValueError(f"{place} {describe_bad_value(numbers[bad], self.law.is_logits)}")
-                unmasked += (numbers > (-np.inf if self.law.is_logits else 0)).sum(1)
+                unmasked += (numbers > self.law.masked).sum(1)
             if shortage is None and (unmasked < k).any():
                 row = int((unmasked < k).argmax())
                 shortage = start + row, int(unmasked[row])

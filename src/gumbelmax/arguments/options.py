@@ -8,6 +8,8 @@ import numpy as np
 
 from gumbelmax.kernels.keys import MAX_TEMPERATURE, MIN_TEMPERATURE
 
+TEMPERATURES = f"0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}"
+
 
 def as_integer(value: Any, name: str) -> int:
     if type(value) is int:
@@ -35,13 +37,23 @@ def as_shape(value: Any, name: str) -> tuple[int, ...]:
     return (as_count(value, name),)
 
 
+def as_axis(value: Any, name: str, shape: tuple[int, ...]) -> int:
+    """An axis of the argument `name`, counted from the front."""
+    if not -len(shape) <= as_integer(value, "axis") < len(shape):
+        raise ValueError(f"axis is {value}, but {name} has shape {tuple(shape)}")
+    return int(value) % len(shape)
+
+
+def is_temperature(value: Any) -> Any:
+    return (value == 0) | (value >= MIN_TEMPERATURE) & (value <= MAX_TEMPERATURE)
+
+
 def as_temperature(value: Any) -> float:
     if type(value) is not float:
         if getattr(value, "ndim", 0) or not hasattr(value, "__float__"):
             raise TypeError(f"temperature is {value!r}; it must be one number")
+        value = value.detach() if hasattr(value, "detach") else value
         value = np.inf if isinstance(value, int) and value.bit_length() > 1023 else float(value)
-    if not (MIN_TEMPERATURE <= value <= MAX_TEMPERATURE or value == 0):
-        raise ValueError(
-            f"temperature is {value}; it must be 0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}"
-        )
+    if value != 1 and not is_temperature(value):
+        raise ValueError(f"temperature is {value}; it must be {TEMPERATURES}")
     return value + 0.0

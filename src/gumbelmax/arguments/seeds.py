@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gumbelmax.arguments.containers import is_on, is_tensor, kind_of, to_numpy
+from gumbelmax.arguments.containers import is_tensor, kind_of, to_numpy
+from gumbelmax.arguments.devices import is_on
 from gumbelmax.arguments.options import as_integer
 from gumbelmax.kernels.philox import Streams
 
@@ -60,6 +61,10 @@ def as_word(value: Any, name: str, bits: int) -> int:
     return word
 
 
+def one_seed(seed: Seed) -> int:
+    return as_word(drawn_seed(seed), "seed", SEED_BITS)
+
+
 def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], card: Any) -> Any:
     """One word, or one for each row. Those on the card stay there, for the kernels to check."""
     if type(value) is int:
@@ -72,6 +77,8 @@ def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], ca
         raise ValueError(f"{name} is ragged; give one integer, or one for each row") from None
     if words.ndim == 0:
         return np.array([as_word(words.item() if is_tensor(value) else value, name, bits)], np.uint64)
+    if name == "seed" and words.shape == (2,) and words.dtype == "u4" and type(value).__module__.startswith("jax"):
+        raise TypeError("seed is a JAX key, whose halves are not seeds; pass int(jax.random.bits(key))")
     if words.shape != batch_shape:
         raise ValueError(f"{name} has shape {words.shape}; give one integer, or one for each row: shape {batch_shape}")
     if words.dtype.kind not in "iu" or (words.size and (words.min() < 0 or int(words.max()) >> bits)):

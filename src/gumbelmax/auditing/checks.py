@@ -55,7 +55,7 @@ def audit(
         shape = (*batch.batch_shape, batch.size)
         raise ValueError(f"{batch.name} has shape {shape}; give the one row that every sample was drawn from")
     values, law = readable(batch.tile(0, 1, 0, batch.size))[0].astype(np.float64, copy=False), batch.law
-    unmasked = 0 if first_bad_value(values, law.is_logits) else int((values > (-np.inf if law.is_logits else 0)).sum())
+    unmasked = 0 if first_bad_value(values, law.is_logits) else int((values > law.masked).sum())
     if not unmasked:
         batch.refuse(1)
     draws = _as_samples(samples, batch.size, unmasked)

@@ -21,12 +21,11 @@ from gumbelmax.kernels.toolkit.lanes import (
     Pointer,
     broadcast,
     lane_numbers,
-    minimum,
     scratch,
     shuffle,
     where,
 )
-from gumbelmax.kernels.toolkit.tracing import address, after, traced
+from gumbelmax.kernels.toolkit.tracing import address, after, rows_in_lanes, traced
 
 BLOCK = 64
 BLOCK_BITS = 6
@@ -160,11 +159,6 @@ def draw_group(stream: Stream, start: int, count: int, out: Address) -> None:
 
 
 @traced
-def _rows_from(first: Lanes, rows: Lanes) -> Lanes:
-    return minimum(first + lane_numbers(), rows - 1)
-
-
-@traced
 def _store_four(stream: Stream, bell: Bell, item: Lanes, columns: Pointer) -> None:
     for offset, word in enumerate(random_words(stream, Tag.ITEM, item >> 2)):
         (columns + (item + offset) * WIDTH).store(noise_from(bell, item + offset, word))
@@ -175,7 +169,7 @@ def fill_short_rows(out: FloatRows, streams: Streams) -> None:
     """`fill_noise` for rows of at most BLOCK items, one in each lane."""
     (rows, size), columns = out.shape, group_scratch()
     for first in range(0, rows, WIDTH):
-        stream = stream_of(streams, _rows_from(first, rows))
+        stream = stream_of(streams, rows_in_lanes(first, rows))
         bell = bell_of(stream, 0)
         for item in range(0, size, 4):
             _store_four(stream, bell, item, columns)

@@ -19,13 +19,12 @@ from gumbelmax.kernels.toolkit.lanes import (
     Pointer,
     broadcast,
     constant,
-    lane_numbers,
     maximum,
     minimum,
     scratch,
     where,
 )
-from gumbelmax.kernels.toolkit.tracing import Array, address, after, larger, store, traced
+from gumbelmax.kernels.toolkit.tracing import Array, address, after, larger, rows_in_lanes, store, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, close_logits, has_bad_value
 
 MAX_K, MAX_SIZE = 32, 256
@@ -35,23 +34,28 @@ _FAR = 1e30  # scaled logits are held above -_FAR, where they tie, so that only 
 
 @traced
 def _scratch() -> tuple[Pointer, ...]:
-    """For each lane: its row's offset, its logits, a block's clocks, and its leaders' keys and positions."""
+    """For each lane: its logits, a block's clocks, and its leaders' keys and positions."""
     items = scratch(np.float64, MAX_SIZE * LANES), scratch(np.float32, BLOCK * LANES)
     leaders = scratch(np.float32, (MAX_K + 1) * LANES), scratch(np.int32, (MAX_K + 1) * LANES)
-    return scratch(np.int64, LANES), *items, *leaders
+    return *items, *leaders
 
 
 @traced
-def _start_rows(values: Array, first: Lanes, rows: Lanes, offsets: Pointer) -> tuple[Lanes, Lanes]:
-    """Give each lane a row, repeating the last. Return the rows, and a running maximum."""
-    indices = minimum(first + lane_numbers(width=LANES), rows - 1)
+def start_rows(values: Array, first: Lanes, rows: Lanes) -> tuple[Lanes, Pointer]:
+    """Give each lane a row. Return the rows, and their offsets."""
+    indices, offsets = rows_in_lanes(first, rows, LANES), scratch(np.int64, LANES)
     offsets.store(indices * (values.byte_strides[0] >> (values.start.dtype.itemsize.bit_length() - 1)))
-    return indices, constant([LOWEST_KEY] * LANES, np.float64)
+    return indices, offsets
 
 
 @traced
-def _column(first_row: Pointer, offsets: Pointer) -> Lanes:
+def column_of(first_row: Pointer, offsets: Pointer) -> Lanes:
     return first_row.gather(offsets, LANES)
+
+
+@traced
+def _lowest() -> Lanes:
+    return constant([LOWEST_KEY] * LANES, np.float64)
 
 
 @traced
@@ -127,12 +131,12 @@ def first_k(values: ValueRows, law: Law, streams: Streams, out: IntegerRows) -> 
     """Write the first k <= MAX_K positions of rows of at most MAX_SIZE items, then -1s. Return a status."""
     rows, size = values.shape
     k, status = out.shape[1], 0
-    offsets, logits, clocks, keys, positions = _scratch()
+    logits, clocks, keys, positions = _scratch()
     for first in range(0, rows, LANES):
-        indices, top = _start_rows(values, first, rows, offsets)
+        (indices, offsets), top = start_rows(values, first, rows), _lowest()
         stream = stream_of(streams, indices)
         for item in range(size):
-            column = _column(address(values, 0, item), offsets)
+            column = column_of(address(values, 0, item), offsets)
             if has_bad_value(column, law):
                 return BAD_VALUE
             close = close_logits(column, law)

@@ -22,11 +22,11 @@ from gumbelmax.kernels.clocks import (
     noise_from,
 )
 from gumbelmax.kernels.philox import Stream, Streams, Tag, random_words, stream_of
-from gumbelmax.kernels.short_rows import LANES
+from gumbelmax.kernels.short_rows import LANES, column_of, start_rows
 from gumbelmax.kernels.toolkit.compiling import IntegerRows, ValueRows, kernel
 from gumbelmax.kernels.toolkit.elementary import close_log
 from gumbelmax.kernels.toolkit.lanes import Lanes, Pointer, constant, lane_numbers, maximum, minimum, scratch, where
-from gumbelmax.kernels.toolkit.tracing import Array, address, after, largest, store, traced
+from gumbelmax.kernels.toolkit.tracing import address, after, largest, store, traced
 
 ResultRows: TypeAlias = Annotated[NDArray[Any], lambda dtype: types.Array(from_dtype(dtype), 2, "A")]
 
@@ -104,19 +104,6 @@ def temper_long_rows(logits: ValueRows, centre: bool, coldness: float, streams: 
 
 
 @traced
-def _start_rows(logits: Array, first: Lanes, rows: Lanes) -> tuple[Lanes, Pointer]:
-    """Give each lane a row, repeating the last. Return the rows, and their offsets."""
-    indices, offsets = minimum(first + lane_numbers(width=LANES), rows - 1), scratch(np.int64, LANES)
-    offsets.store(indices * (logits.byte_strides[0] >> (logits.start.dtype.itemsize.bit_length() - 1)))
-    return indices, offsets
-
-
-@traced
-def _column(first_row: Pointer, offsets: Pointer) -> Lanes:
-    return first_row.gather(offsets, LANES)
-
-
-@traced
 def _any_infinite(numbers: Lanes) -> Lanes:
     return maximum(numbers, -numbers).equals(np.inf).any()
 
@@ -137,10 +124,10 @@ def temper_short_rows(logits: ValueRows, centre: bool, coldness: float, streams:
     for at in range(size * LANES, (size + -size % 4) * LANES):
         columns[at] = 0
     for first in range(0, rows, LANES):
-        indices, offsets = _start_rows(logits, first, rows)
+        indices, offsets = start_rows(logits, first, rows)
         stream, tops = stream_of(streams, indices), _origins(columns, centre)
         for item in range(size):
-            store(columns, item * LANES, _column(address(logits, 0, item), offsets))
+            store(columns, item * LANES, column_of(address(logits, 0, item), offsets))
             if centre:
                 tops = _raised(tops, after(columns, item * LANES))
         if _any_infinite(tops):

@@ -53,7 +53,7 @@ LEAST_MIN_P = sys.float_info.min  # below it, min-p is off
 # A token's mass is its weight, with the heaviest as 2**40, rounded down: integers add up the same in any order.
 MASS_BITS = 40
 MAX_VOCABULARY = 2 ** (62 - MASS_BITS)
-_FEW = 256  # tokens that are cheaper to race one by one than to screen
+_RACED_SINGLY = 256  # tokens that are cheaper to race one by one than to screen
 _WEIGHTLESS = -28.0  # a log-weight with no mass
 _ROUGHNESS = math.exp(ROUGH_LOG_UNDER + 10 * ROUGH_LOG_OVER)
 
@@ -188,7 +188,7 @@ def _top_k_cut(blocks: Blocks, maxima: Address, top: float, k: int, space: Addre
 
 @traced
 def _few_scratch() -> tuple[Pointer, Pointer]:
-    return scratch(np.int64, _FEW + BLOCK + WIDTH), scratch(np.float64, leaders_space(1))
+    return scratch(np.int64, _RACED_SINGLY + BLOCK + WIDTH), scratch(np.float64, leaders_space(1))
 
 
 @helper
@@ -203,7 +203,7 @@ def _winner_of_few(blocks: Blocks, maxima: Address, row: Row) -> int:
             flags = at_least(_logits(blocks, block), row.least)
             while flags:
                 places[count], count, flags = block * BLOCK + lowest_bit(flags), count + 1, flags & (flags - 1)
-            if count > _FEW:
+            if count > _RACED_SINGLY:
                 return -1
     return place_of(leaders, 0) if offer(row, places, count, leaders, 0, 1) else -1
 

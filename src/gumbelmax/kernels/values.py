@@ -32,6 +32,11 @@ class Law(NamedTuple):
     is_logits: Annotated[Any, bool]  # `Lanes` inside traced functions
     temperature: Annotated[Any, float]
 
+    @property
+    def masked(self) -> float:
+        """The value of an item that cannot be drawn."""
+        return -np.inf if self.is_logits else 0.0
+
 
 def _signed(values: Lanes) -> Lanes:
     return values.view(f"i{values.dtype.itemsize}")

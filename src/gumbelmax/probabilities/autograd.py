@@ -24,7 +24,7 @@ class Looped(torch.autograd.Function):
     def vmap(cls, info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:
         pairs = list(zip(inputs, in_dims, strict=True))
         results = [
-            cls.apply(*(value.select(dim, at) if isinstance(dim, int) else value for value, dim in pairs))  # type: ignore[no-untyped-call]
+            cls.apply(*(value.select(dim, at) if isinstance(dim, int) else value for value, dim in pairs))
             for at in range(info.batch_size)
         ]
         if isinstance(results[0], torch.Tensor):
@@ -46,7 +46,7 @@ class _Result(Looped):
     @staticmethod
     def backward(ctx: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         wanted = {name for name, needed in zip(ctx.call.names, ctx.needs_input_grad[1:], strict=True) if needed}
-        return None, *_Gradients.apply(ctx.call, wanted, cotangent, *ctx.saved_tensors)  # type: ignore[no-untyped-call]
+        return None, *_Gradients.apply(ctx.call, wanted, cotangent, *ctx.saved_tensors)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
@@ -85,7 +85,7 @@ def _copied(value: Any, name: str) -> Any:
 def _apply(function: Callable[..., Any], pullback: Callable[..., Any], arguments: dict[str, Any]) -> torch.Tensor:
     tensors = {name: value for name, value in arguments.items() if isinstance(value, torch.Tensor)}
     constants = {name: _copied(value, name) for name, value in arguments.items() if name not in tensors}
-    return _Result.apply(_Call(function, pullback, constants, tuple(tensors)), *tensors.values())  # type: ignore[no-untyped-call]
+    return _Result.apply(_Call(function, pullback, constants, tuple(tensors)), *tensors.values())
 
 
 def call(function: Callable[..., Any], pullback: Callable[..., Any], arguments: dict[str, Any]) -> torch.Tensor:

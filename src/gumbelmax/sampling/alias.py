@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import is_card, is_traced, to_caller
+from gumbelmax.arguments.containers import to_caller
+from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_shape
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from

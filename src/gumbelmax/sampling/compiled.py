@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 import gumbelmax as gm
-from gumbelmax.arguments.containers import IN_COMPILED_CODE
+from gumbelmax.arguments.devices import IN_COMPILED_CODE
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
 from gumbelmax.draws import Draws

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import device_of, is_card, is_traced, library_of, to_caller, to_numbers
+from gumbelmax.arguments.containers import device_of, library_of, to_caller, to_numbers
+from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, drawn_seed

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import device_of, is_card, is_traced, to_caller, to_numpy
+from gumbelmax.arguments.containers import device_of, to_caller
+from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_shape
+from gumbelmax.arguments.reals import as_reals
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.clocks import BLOCK, fill_noise, fill_short_rows
 from gumbelmax.kernels.truncation import fill_truncated
@@ -75,13 +77,11 @@ def truncated_gumbel(location: ArrayLike, upper: ArrayLike, *, seed: Seed = None
     array([-50., -50.])
     """
     device = device_of(location) or device_of(upper)
-    given = {"location": to_numpy(location), "upper": to_numpy(upper)}
+    given = {"location": as_reals(location, "location"), "upper": as_reals(upper, "upper")}
     for name, values in given.items():
-        if values.dtype.kind not in "biuf":
-            raise TypeError(f"{name} has dtype {values.dtype}; it must be real numbers")
         values = np.atleast_1d(values)
         require(values <= np.inf if name == "upper" else values < np.inf, name, values, "it must be a number, or -inf")
-    locations, uppers = np.broadcast_arrays(*(values.astype(np.float64) for values in given.values()))
+    locations, uppers = np.broadcast_arrays(*given.values())
     streams = as_streams(seed, step, locations.shape[:-1], device)
     shape = math.prod(locations.shape[:-1]), math.prod(locations.shape[-1:])
     keys = np.empty(shape)

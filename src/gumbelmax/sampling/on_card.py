@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gumbelmax.arguments.containers import IN_COMPILED_CODE
+from gumbelmax.arguments.devices import IN_COMPILED_CODE
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import as_streams
 from gumbelmax.cuda import alias, clocks, launching, selection, tokens, totals

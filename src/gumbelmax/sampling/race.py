@@ -6,18 +6,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import is_tensor, is_traced, library_of
+from gumbelmax.arguments.containers import is_tensor, library_of
+from gumbelmax.arguments.devices import is_traced
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.options import as_count
+from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.draws import Draws, Total, summarise
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.totals import total_weights
+from gumbelmax.kernels.values import Law
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions, exact_keys
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
+
+_FAR = 1e100  # beyond it a logit passes no gradient
 
 
 def race(
@@ -34,7 +38,7 @@ def race(
 
     Its arguments mean what they do in `sample`, and `race(...).items` equals that result. The log-probabilities take
     a second pass over the input, so use `sample` when indices are enough. Gradients reach a tensor through `keys` and
-    `log_probs`, which makes the gradient of `estimate` unbiased too.
+    `log_probs`, which makes the gradient of `estimate` unbiased too. A masked item gets a gradient of 0.
 
     Examples
     --------
@@ -52,22 +56,27 @@ def race(
     else:
         draws = _race(Distribution(weights, logits, temperature, axis, stay=True), as_count(k, "k"), seed, step)
     if is_tensor(given) and any(getattr(part, "requires_grad", False) for part in (given, temperature)):
-        return _with_gradients(draws, given, weights is None, temperature)
+        return _with_gradients(draws, given, Law(weights is None, temperature))
+    if getattr(temperature, "requires_grad", False):
+        raise TypeError("temperature needs a gradient, which an array cannot carry; pass a tensor, or detach it")
     return draws
 
 
-def _with_gradients(draws: Draws, values: Any, is_logits: bool, temperature: Any) -> Draws:
-    """The same numbers, with the derivatives that the keys and log-probabilities have at fixed noise."""
+def _with_gradients(draws: Draws, values: Any, law: Law) -> Draws:
+    """The same numbers, with the derivatives that they have at fixed noise. Those are 0 at temperature 0."""
     torch, axis = library_of(values), draws._axis
-    if not (torch.is_grad_enabled() and draws.items.numel() and (is_tensor(temperature) or temperature)):
+    if not (torch.is_grad_enabled() and draws.items.numel()):
         return draws
-    masked = values <= (-np.inf if is_logits else 0)
-    logits = values.masked_fill(masked, 1).double()  # an infinity would turn gradients into NaN
-    logits = logits if is_logits else logits.log()
+    given = law.temperature if is_tensor(law.temperature) else as_temperature(law.temperature)
+    given, values = torch.as_tensor(given, dtype=torch.float64, device=values.device), values.double()
+    # Infinities would turn gradients into NaN, even where their results are not used.
+    temperature, masked = torch.where(given > 0, given, 1), values <= law.masked
+    logits = values.masked_fill(masked, 1)
+    logits = logits if law.is_logits else logits.log()
     gaps = logits - logits.detach().masked_fill(masked, -np.inf).amax(axis, keepdim=True)
-    log_probs = (gaps / temperature).masked_fill(masked, -np.inf).log_softmax(axis).gather(axis, draws.items)
-    keys = logits.gather(axis, draws.items) / temperature
-    changes = [(field - field.detach()).nan_to_num() for field in (keys, log_probs)]
+    log_probs = (gaps.clamp(-_FAR, _FAR) / temperature).masked_fill(masked, -np.inf).log_softmax(axis)
+    fields = logits.gather(axis, draws.items).clamp(-_FAR, _FAR) / temperature, log_probs.gather(axis, draws.items)
+    changes = [(field - field.detach()).nan_to_num() * (given > 0) for field in fields]
     return replace(draws, keys=draws.keys + changes[0], log_probs=draws.log_probs + changes[1])
 
 

@@ -9,8 +9,8 @@ from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS
 from gumbelmax.kernels.screened import FEW, first_few
 
 _MOST_ITEMS = 2**20  # from here a second thread pays
-_MOST_ROWS = 8
-_MOST_COPIED = 2**15
+_MOST_ROWS = 8  # at 0.5 us a row, more would outweigh the 6 us that this route saves
+_MOST_COPIED = 2**15  # items; the general route copies no more at a time
 
 
 def try_small(

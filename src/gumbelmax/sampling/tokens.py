@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gumbelmax.arguments.containers import is_on, is_traced, kind_of, to_numpy
+from gumbelmax.arguments.containers import kind_of, to_numpy
+from gumbelmax.arguments.devices import is_on, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import require
+from gumbelmax.arguments.options import TEMPERATURES, is_temperature
 from gumbelmax.arguments.seeds import Seed, Step, looped_streams, streams_from
 from gumbelmax.kernels import tokens
-from gumbelmax.kernels.keys import MAX_TEMPERATURE, MIN_TEMPERATURE
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.indices import draw
@@ -20,10 +21,7 @@ from gumbelmax.threads import run_all, threads_for
 
 # Each setting's test, and that in words.
 _RULES: dict[str, tuple[Any, str]] = {
-    "temperature": (
-        lambda t: (t == 0) | ((t >= MIN_TEMPERATURE) & (t <= MAX_TEMPERATURE)),
-        f"0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERATURE}",
-    ),
+    "temperature": (is_temperature, TEMPERATURES),
     "top_k": (lambda k: k >= 0, "an integer of at least 1, or 0 for no limit"),
     "top_p": (lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
     "min_p": (lambda p: (p >= 0) & (p <= 1), "from 0 to 1"),
@@ -148,7 +146,7 @@ def _on_host(batch: Distribution, settings: NDArray[np.float64], streams: Stream
     if batch.in_place:  # the kernel shares out the rows
         tasks = [(Tile(0, batch.rows, 0, batch.size), np.zeros(1, np.int64))] * min(threads, batch.rows)
     else:
-        tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
+        tiles = cut(batch.rows, batch.size, threads, copied=True, whole_rows=True)
         tasks = [(tile, np.zeros(1, np.int64)) for tile in tiles]
     if not all(run_all(work, tasks, threads)):
         batch.refuse(1)

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.reals import as_reals, require_callable
-from gumbelmax.arguments.seeds import ROW_BITS, SEED_BITS, STEP_BITS, Seed, Step, as_word, drawn_seed
+from gumbelmax.arguments.seeds import ROW_BITS, STEP_BITS, Seed, Step, as_word, one_seed
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.noise import BAD_RATE, NO_EVENT, first_to_ring
 from gumbelmax.sampling.ordering import Positions
@@ -75,7 +75,7 @@ def simulate_jumps(
     limit, end = min(as_count(max_jumps, "max_jumps"), 2**ROW_BITS - 1), as_reals(until, "until")
     if end.ndim or not end >= 0:
         raise ValueError(f"until is {until}; it must be one time, 0 or later")
-    seed, step = as_word(drawn_seed(seed), "seed", SEED_BITS), as_word(step, "step", STEP_BITS)
+    seed, step = one_seed(seed), as_word(step, "step", STEP_BITS)
     state, time, until = _copied(state), 0.0, float(end)
     times, states, events = [time], [_copied(state)], list[int]()
     while True:

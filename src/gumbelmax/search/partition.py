@@ -9,7 +9,7 @@ from scipy import special
 
 from gumbelmax.arguments.containers import device_of, to_caller
 from gumbelmax.arguments.indices import require
-from gumbelmax.arguments.options import as_integer
+from gumbelmax.arguments.options import as_axis
 from gumbelmax.arguments.reals import as_reals
 
 
@@ -54,8 +54,7 @@ def log_partition(
         raise ValueError(f"maxima has shape {keys.shape}; give each race's best key alone, or name the races' axis=")
     if axis is None:
         keys, axis = keys.ravel(), 0
-    if not -keys.ndim <= as_integer(axis, "axis") < keys.ndim:
-        raise ValueError(f"axis is {axis}, but maxima has shape {keys.shape}")
+    axis = as_axis(axis, "maxima", keys.shape)
     if not (count := keys.shape[axis]):
         raise ValueError("maxima is empty; it needs the best key of at least one race")
     least = keys.min(axis, keepdims=True)

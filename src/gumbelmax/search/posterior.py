@@ -77,7 +77,7 @@ def posterior_noise(
 
     threads = threads_for(len(flat) * (5 + 3 * batch.size))
     if not all(run_all(work, cut(len(flat), batch.size, threads, whole_rows=True), threads)):
-        masked = readable(values[sources, flat]) == (-np.inf if batch.law.is_logits else 0)
+        masked = readable(values[sources, flat]) == batch.law.masked
         require(~masked.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
         batch.refuse(1)
     return to_caller(noise.reshape(*shape, batch.size), batch.device)

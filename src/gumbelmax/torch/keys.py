@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._mode_utils import no_dispatch
 
-from gumbelmax.arguments.containers import is_traced
+from gumbelmax.arguments.devices import is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from, torch_seed
 from gumbelmax.kernels import short_rows
@@ -73,7 +73,7 @@ def softmax_of_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, winners: b
     count = logits.numel()
     if count >= _LARGE and logits.shape[-1] >= _SHORT and is_readable(logits) and type(tau) is float and tau >= _SHARP:
         logits, streams = logits.contiguous(), _streams(seed, step, logits)
-        return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None  # type: ignore[no-untyped-call]
+        return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None
     keys, found = tempered_keys(logits, tau, seed, step, winners=winners)
     if count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu:
         return keys.movedim(-1, 0).softmax(0).movedim(0, -1), found

@@ -72,7 +72,7 @@ class WeightedSampler(Sampler[int]):
         draw(batch, 1, as_streams(0, 0, ()))  # checks the values
         values = np.array(readable(batch.tile(0, 1, 0, batch.size))[0])
         self._batch, self.replace = Distribution.of(values, batch.law.is_logits, batch.law.temperature), replace
-        most = batch.size if replace else int(np.count_nonzero(values > (-np.inf if batch.law.is_logits else 0)))
+        most = batch.size if replace else int(np.count_nonzero(values > batch.law.masked))
         self.num_samples = most if num_samples is None else as_count(num_samples, "num_samples")
         if self.num_samples > most and not replace:
             raise ValueError(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gumbelmax.arguments.containers import is_card, is_traced
+from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_integer
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
@@ -120,4 +120,4 @@ def drawn(function: Callable[..., Tensor], logits: Tensor, seed: Seed, step: Any
     """Call a sampling function, which has no gradient, in a way that also works inside `torch.func`."""
     if is_traced(logits) or not torch._C._are_functorch_transforms_active():
         return function(logits.detach(), seed=seed, step=step)
-    return _Constant.apply(function, logits.detach(), shared_seed(seed, logits), step)  # type: ignore[no-untyped-call]
+    return _Constant.apply(function, logits.detach(), shared_seed(seed, logits), step)

@@ -7,7 +7,7 @@ from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.search.noise import paired_bits
 from gumbelmax.kernels.toolkit.compiling import FloatRows, Integers, ValueRows, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, minimum, stack, where
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, maximum, stack, where
 from gumbelmax.kernels.toolkit.tracing import (
     Array,
     above,
@@ -18,6 +18,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     largest,
     load_part,
     lowest_bit,
+    rows_in_lanes,
     store_part,
     traced,
 )
@@ -92,8 +93,8 @@ def fill_posterior(
 
 @traced
 def _rows_from(first: Lanes, count: Lanes, sources: Array, winners: Array) -> tuple[Lanes, Lanes, Lanes]:
-    """A row in each lane, with its source and winner. The last row fills the spare lanes."""
-    rows = minimum(first + lane_numbers(), count - 1)
+    """A row in each lane, with its source and winner."""
+    rows = rows_in_lanes(first, count)
     return rows, _gathered(sources, rows), _gathered(winners, rows)
 
 

@@ -158,6 +158,12 @@ def store_part(pointer: Pointer, count: Lanes, values: Lanes) -> None:
 
 
 @traced
+def rows_in_lanes(first: Lanes, rows: Lanes, width: int = lanes.WIDTH) -> Lanes:
+    """A row for each lane, from `first` on. The last row fills the spare lanes."""
+    return lanes.minimum(first + lanes.lane_numbers(width=width), rows - 1)
+
+
+@traced
 def claim(counter: Pointer, amount: Lanes) -> Lanes:
     """Add to a counter that threads share, and return its value before."""
     return counter.fetch_add(amount)
