@@ -24,6 +24,12 @@ _FIRST_STEP = np.zeros(1, np.uint64)
 _WIDE_GENERATORS = {"PCG64", "PCG64DXSM", "Philox", "SFC64"}  # their raw output has 64 bits, and is quick to get
 
 
+def is_generator(seed: Seed) -> bool:
+    if is_tensor(seed):  # torch.compile cannot trace the next test on one
+        return False
+    return isinstance(seed, (np.random.Generator, getattr(sys.modules.get("torch"), "Generator", ())))
+
+
 def torch_seed(generator: Any, device: Any) -> Any:
     """A seed as a tensor, from a torch generator or else the device's own. Drawing it does not wait for a card."""
     torch = sys.modules["torch"]
@@ -50,8 +56,7 @@ def drawn_seed(seed: Seed, *, follow_torch: bool = False, card: Any = None) -> S
         return int(seed.integers(2**64, dtype=np.uint64))
     if isinstance(seed, np.random.RandomState | np.random.SeedSequence | np.random.BitGenerator):
         raise TypeError(f"seed is a {type(seed).__name__}; pass an integer, or a Generator from np.random.default_rng")
-    torch = sys.modules.get("torch")
-    return _from_torch(seed, card) if torch is not None and isinstance(seed, torch.Generator) else seed
+    return _from_torch(seed, card) if is_generator(seed) else seed
 
 
 def as_word(value: Any, name: str, bits: int) -> int:
@@ -103,7 +108,7 @@ def require_step(seed: Seed, step: Step) -> Step:
     """The step for functions that are called in loops, where a forgotten one would reuse the noise."""
     if step is not None:
         return step
-    if seed is None or isinstance(seed, (np.random.Generator, getattr(sys.modules.get("torch"), "Generator", ()))):
+    if seed is None or is_generator(seed):
         return 0
     raise ValueError(
         "a fixed seed needs step=, such as the position: with the same noise at every call, a loop is biased"

@@ -10,7 +10,7 @@ from torch.utils.data import Sampler
 
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_streams, as_word, drawn_seed
+from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_streams, as_word, drawn_seed, is_generator
 from gumbelmax.sampling.indices import draw
 
 
@@ -88,7 +88,7 @@ class WeightedSampler(Sampler[int]):
         if self.num_samples < self.num_replicas:
             raise ValueError(f"num_samples is {self.num_samples}; it must be at least {self.num_replicas}")
         self.seed: Seed = seed
-        if seed is None or isinstance(seed, np.random.Generator | torch.Generator):
+        if seed is None or is_generator(seed):
             if self.num_replicas > 1:
                 raise ValueError("replicas share one draw, so they need the same integer seed; pass seed=")
         else:

@@ -12,7 +12,7 @@ from torch import Tensor
 from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_integer
-from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, is_generator, require_step, torch_seed
 from gumbelmax.probabilities.autograd import Looped
 
 _MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
@@ -89,7 +89,7 @@ def replayable_step(seed: Seed, step: Step) -> Step:
     """The step for a draw. It is refused where torch would repeat the draw with other noise, or with none."""
     if not torch.compiler.is_compiling() and (torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER)):
         raise NotImplementedError("torch.jit.trace and make_fx cannot record the noise; use torch.compile or export")
-    if seed is not None and isinstance(seed, (np.random.Generator, torch.Generator)):
+    if seed is not None and is_generator(seed):
         in_backward_pass = torch._C._current_graph_task_id() != -1
         if in_backward_pass and seed is not torch.default_generator:
             raise ValueError(
