@@ -265,7 +265,9 @@ def test_parquet_as_spark_and_pandas_write_it(tmp_path):
 
 def test_uuids_are_the_same_ids_as_their_text(tmp_path):
     frame = FRAME[:99].assign(id=[uuid.UUID(int=n * 10**30) for n in range(99)])
-    sources = frame, save(frame, tmp_path / "t.csv"), save(frame, tmp_path / "t.parquet")
+    table = pa.table(FRAME[:99]).append_column("id", pa.array([each.bytes for each in frame["id"]], pa.uuid()))
+    pq.write_table(table, tmp_path / "t.parquet")
+    sources = frame, save(frame, tmp_path / "t.csv"), tmp_path / "t.parquet"
     assert len({tuple(numbers(gm.sample_rows(source, 4, id="id", seed=1))) for source in sources}) == 1
 
 

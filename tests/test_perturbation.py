@@ -211,7 +211,7 @@ def test_an_image_is_cut_as_scipy_cuts_it_in_small_integers(coupling, scale):
     a, b = np.append(numbers[1:], numbers[:, 1:]), np.append(numbers[:-1], numbers[:, :-1])
     tails, heads = np.where(fields > 0, 2000, numbers).ravel(), np.where(fields > 0, numbers, 2001).ravel()
     capacities = np.append(np.full(2 * len(a), coupling), np.abs(fields))
-    graph = sparse.csr_array((capacities, (np.r_[a, b, tails], np.r_[b, a, heads])), (2002, 2002), np.int32)
+    graph = sparse.csr_array((capacities, np.int32([np.r_[a, b, tails], np.r_[b, a, heads]])), (2002, 2002), np.int32)
     flow = sparse.csgraph.maximum_flow(graph, 2000, 2001)
     reached = sparse.csgraph.breadth_first_order(graph - flow.flow > 0, 2000, return_predecessors=False)
     state, score = gm.CutSolver.grid((40, 50), coupling * scale)(np.stack([0 * fields, fields], -1) * scale)

@@ -14,7 +14,7 @@ TEMPERATURES = f"0 (argmax) or positive, from {MIN_TEMPERATURE} to {MAX_TEMPERAT
 def as_integer(value: Any, name: str) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, bool | np.bool_ | float):
         raise TypeError(f"{name} is {value!r}; it must be an integer")
     try:
         return operator.index(value)
