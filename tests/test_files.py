@@ -267,7 +267,8 @@ def test_uuids_are_the_same_ids_as_their_text(tmp_path):
     frame = FRAME[:99].assign(id=[uuid.UUID(int=n * 10**30) for n in range(99)])
     table = pa.table(FRAME[:99]).append_column("id", pa.array([each.bytes for each in frame["id"]], pa.uuid()))
     pq.write_table(table, tmp_path / "t.parquet")
-    sources = frame, save(frame, tmp_path / "t.csv"), tmp_path / "t.parquet"
+    frame.to_csv(tmp_path / "t.csv", index=False)
+    sources = frame, tmp_path / "t.csv", tmp_path / "t.parquet"
     assert len({tuple(numbers(gm.sample_rows(source, 4, id="id", seed=1))) for source in sources}) == 1
 
 

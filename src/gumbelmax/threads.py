@@ -154,7 +154,7 @@ def run_ahead(calls: Iterable[Callable[[], Result]]) -> Iterator[Result]:
     try:
         for call in calls:
             jobs.append(_Job(call))
-            if threads > 1:
+            if threads > 1 and len(jobs) > 1:  # a lone call is not worth waking a thread for
                 _pool.invite(jobs[-1].run, 1, threads)
             if threads == 1 or len(jobs) > threads + 1:
                 yield jobs.popleft().result()
