@@ -43,7 +43,7 @@ def save(frame, path):
 
 
 def numbers(sample):
-    return [int(n) for n in pa.table(sample)["n"].to_pylist()]
+    return [int(n) for n in np.asarray(sample["n"])]
 
 
 @pytest.fixture

@@ -61,7 +61,7 @@ def chart(rows: list[Row], path: Path) -> None:
     for height, own in enumerate(grouped.values()):
         heights = height + jitter.uniform(-0.25, 0.25, len(own))
         dots = axes.scatter([row["ratio"] for row in own], heights, 14, [row["seconds"] for row in own], **colours)
-    low, high = 0.03, 3000
+    low, high = 0.01, 1000
     axes.axvspan(low, 1, color="#fbe9e7", zorder=0)
     axes.set(xscale="log", xlim=(low, high), ylim=(len(grouped) - 0.4, -0.6))
     axes.set_xlabel("the fastest rival's time over ours (left of 1x is a loss)")

@@ -11,11 +11,12 @@ from gumbelmax.kernels.keys import Key, key_of
 from gumbelmax.kernels.leaders import rough_ranks
 from gumbelmax.kernels.philox import Streams, stream_of
 from gumbelmax.kernels.toolkit.compiling import FlagRows, IntegerRows, ValueRows, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, maximum, stack, where
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, lane_numbers, maximum, minimum, stack, where
 from gumbelmax.kernels.toolkit.tracing import address, load, load_part, lowest_bit, store_part, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value, logits_of, to_ordinal
 
 _MASKED = 2**63 - 1
+_LEAST_UNIT = 1e-6  # at a lower temperature, ordinary logits would lie beyond the 32 octaves of `_spread`
 
 
 def position_mask(size: int) -> int:
@@ -30,10 +31,20 @@ def _typical_logit(values: Pointer, size: Lanes, law: Law) -> Lanes:
     return where(unmasked > 0, where(rough_ranks(logits).equals(unmasked >> 2), logits, -np.inf).reduce(maximum), 0.0)
 
 
+def _spread(gaps: Lanes, unit: Lanes) -> Lanes:
+    """Integers in the order of the gaps, with 5 bits of exponent above `unit` where a float has 11.
+
+    Without the bits that this frees, repairing near ties is most of a shuffle of 1e8 items.
+    """
+    sizes = minimum((maximum(gaps, -gaps) + unit).view(np.int64) - unit.view(np.int64), 2**57 - 1) << 5
+    return where(gaps < 0, -sizes, sizes)
+
+
 @traced
-def _packed(key: Key, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
-    # Adding zero turns -0.0, which would sort apart, into 0.0.
-    leading = to_ordinal(reference - key.rounded + 0.0) & ~mask
+def _packed(key: Key, law: Law, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
+    gaps = reference - key.rounded + 0.0  # adding zero turns -0.0, which would sort apart, into 0.0
+    is_spread = (mask >= GROUP) & (law.temperature > _LEAST_UNIT)
+    leading = branch(is_spread, lambda: _spread(gaps, law.temperature), lambda: to_ordinal(gaps)) & ~mask
     return where(key.rounded > -np.inf, leading | first + lane_numbers(), _MASKED)
 
 
@@ -52,7 +63,7 @@ def pack(values: ValueRows, law: Law, streams: Streams, start: int, stop: int, m
                 some = load_part(address(values, row, group + at), count - at)
                 if has_bad_value(some, law):
                     return BAD_VALUE
-                packed = _packed(key_of(some, load(noise, at), law), reference, group + at, mask)
+                packed = _packed(key_of(some, load(noise, at), law), law, reference, group + at, mask)
                 store_part(address(out, row, group + at), count - at, packed)
     return 0
 

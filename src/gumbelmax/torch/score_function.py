@@ -59,34 +59,37 @@ def score_function_loss(
     dim = as_dim(dim, losses, "losses")
     if not losses.shape[dim]:
         raise ValueError(f"losses has shape {tuple(losses.shape)}; it needs at least one draw along dim")
-    padding = log_probs == -math.inf
-    _check(log_probs.detach(), padding, dim, replace)
-    losses = widened(losses).masked_fill(padding, 0).movedim(dim, -1)
-    padding, log_probs = padding.movedim(dim, -1), widened(log_probs).movedim(dim, -1)
+    _check(log_probs.detach(), dim, replace)
+    losses, log_probs = widened(losses).movedim(dim, -1), widened(log_probs).movedim(dim, -1)
+    drawn, count = log_probs.detach(), losses.shape[-1]
+    if not replace:
+        losses, log_probs = (part.masked_fill(drawn == -math.inf, 0) for part in (losses, log_probs))
 
-    fixed, count = losses.detach(), losses.shape[-1]
+    fixed = losses.detach()
+    shares: Tensor | float = 1 / count
     if count == 1:
-        shares, advantages = torch.ones_like(fixed), fixed
+        advantages = fixed
     elif replace:
-        shares, advantages = torch.full_like(fixed, 1 / count), (fixed - fixed.mean(-1, keepdim=True)) / (count - 1)
+        advantages = (fixed - fixed.mean(-1, keepdim=True)) / (count - 1)
     else:
-        shares, advantages = _unordered_set(fixed, log_probs.detach())
+        shares, advantages = _unordered_set(fixed, drawn)
+    if losses.requires_grad:
+        advantages = advantages + shares * (losses - fixed)
     # `score` is 0, and its derivatives of every order are those of the probability, over the probability.
-    log_probs = log_probs.masked_fill(padding, 0)
     score = (log_probs - log_probs.detach()).expm1()
-    result = (shares * losses + score * (advantages + shares * (losses - fixed))).sum(-1)
+    result = (shares * losses + score * advantages).sum(-1)
     return result if reduction == "none" else result.mean() if reduction == "mean" else result.sum()
 
 
-def _check(log_probs: Tensor, padding: Tensor, dim: int, replace: bool) -> None:
+def _check(log_probs: Tensor, dim: int, replace: bool) -> None:
     if replace:  # these may be densities
-        require(log_probs.isfinite(), "log_probs", log_probs, "that of a draw must be finite")
+        require(log_probs.abs() < math.inf, "log_probs", log_probs, "that of a draw must be finite")
     else:
         require(log_probs < math.inf, "log_probs", log_probs, "it must be finite, or -inf for padding")
         total = widened(log_probs).exp().sum(dim)
         remedy = "it must lie in (0, 1]: normalise them, and if draws can repeat pass replace=True"
         fits = total <= 1.001 + 8 * torch.finfo(log_probs.dtype).eps
-        require(fits & ~padding.all(dim), "the total probability of log_probs", total, remedy)
+        require(fits & (log_probs > -math.inf).any(dim), "the total probability of log_probs", total, remedy)
 
 
 def _unordered_set(losses: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:
