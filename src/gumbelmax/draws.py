@@ -83,7 +83,7 @@ class Draws:
             if values.dtype.kind not in "biufc":
                 raise TypeError(f"values has dtype {values.dtype}; it must hold numbers")
             if is_tensor(shares):
-                values = self._library.tensor(values.copy(), device=shares.device)
+                values = library_of(self.keys).tensor(values.copy(), device=shares.device)
         if tuple(values.shape[: shares.ndim]) != tuple(shares.shape):
             raise ValueError(
                 f"values has shape {tuple(values.shape)}; give one value for each drawn item: {tuple(shares.shape)}"
@@ -92,15 +92,13 @@ class Draws:
         total = (shares * values).sum(self._axis)
         return total / shares.sum(self._axis) if normalize else total
 
-    @property
-    def _library(self) -> Any:
-        return library_of(self.keys)
-
     def _require_estimable(self) -> None:
         if self.keys.shape[self._axis] >= 2 and not self._may_be_frozen:
             return  # without a look at the values, which would wait for a card
         left_out = bool((self.threshold > -np.inf).any())
-        require_estimable(self.keys.shape[self._axis], left_out, bool(self._library.isnan(self._log_inclusion).any()))
+        require_estimable(
+            self.keys.shape[self._axis], left_out, bool(library_of(self.keys).isnan(self._log_inclusion).any())
+        )
 
 
 def _exp(exponents: Any) -> Any:

@@ -18,6 +18,13 @@ _CHECKED_AT_ONCE = 2**18
 _TRANSPOSED_FROM = 2**12  # items; NumPy copies fewer before a kernel is under way
 
 
+def either_of(weights: Any, logits: Any) -> tuple[str, Any]:
+    """The one that was given, with its name."""
+    if (weights is None) == (logits is None):
+        raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
+    return ("weights", weights) if logits is None else ("logits", logits)
+
+
 class Distribution:
     """A batch of distributions. Values are checked by the kernels as they read them; `refuse` names the cause.
 
@@ -37,9 +44,7 @@ class Distribution:
         stay: bool = False,
         numbers: Any = None,
     ) -> None:
-        if (weights is None) == (logits is None):
-            raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
-        self.name, given = ("weights", weights) if logits is None else ("logits", logits)
+        self.name, given = either_of(weights, logits)
         self.law = Law(weights is None, as_temperature(temperature))
         self.device = device_of(given)
         self.card = self.device if stay and is_card(self.device) and given.numel() and kind_of(given) != "c" else None

@@ -37,10 +37,10 @@ def as_shape(value: Any, name: str) -> tuple[int, ...]:
     return (as_count(value, name),)
 
 
-def as_axis(value: Any, name: str, shape: tuple[int, ...]) -> int:
+def as_axis(value: Any, name: str, shape: tuple[int, ...], option: str = "axis") -> int:
     """An axis of the argument `name`, counted from the front."""
-    if not -len(shape) <= as_integer(value, "axis") < len(shape):
-        raise ValueError(f"axis is {value}, but {name} has shape {tuple(shape)}")
+    if not -len(shape) <= as_integer(value, option) < len(shape):
+        raise ValueError(f"{option} is {value}, but {name} has shape {tuple(shape)}")
     return int(value) % len(shape)
 
 

@@ -20,7 +20,7 @@ Step: TypeAlias = Any
 
 SEED_BITS, STEP_BITS, ROW_BITS = 64, 32, 32
 
-_FIRST_STEP = np.zeros(1, np.uint64)
+FIRST_STEP = np.zeros(1, np.uint64)
 _WIDE_GENERATORS = {"PCG64", "PCG64DXSM", "Philox", "SFC64"}  # their raw output has 64 bits, and is quick to get
 
 
@@ -98,7 +98,7 @@ def as_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any
     """The noise for a batch. With a seed for each row, all use noise row 0, so a row's place does not matter."""
     if batch_shape and math.prod(batch_shape) > 2**ROW_BITS:
         raise ValueError(f"the batch has shape {batch_shape}; one call takes at most 2**{ROW_BITS} rows")
-    steps = _FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape, card)
+    steps = FIRST_STEP if type(step) is int and not step else _as_words(step, "step", STEP_BITS, batch_shape, card)
     seed = drawn_seed(seed, follow_torch=device is not None, card=card)
     seeds = _as_words(seed, "seed", SEED_BITS, batch_shape, card)
     return Streams(seeds, 0, int(len(seeds) == 1), steps)
@@ -113,10 +113,6 @@ def require_step(seed: Seed, step: Step) -> Step:
     raise ValueError(
         "a fixed seed needs step=, such as the position: with the same noise at every call, a loop is biased"
     )
-
-
-def looped_streams(seed: Seed, step: Step, batch_shape: tuple[int, ...], device: Any, card: Any = None) -> Streams:
-    return as_streams(seed, require_step(seed, step), batch_shape, device, card)
 
 
 def streams_from(streams: Streams, start: int, stop: int) -> Streams:

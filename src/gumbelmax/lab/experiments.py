@@ -63,7 +63,7 @@ FAULTS: dict[str, Callable[[Settings], Positions]] = {
 
 
 def maxima(settings: Settings) -> Maxima:
-    """Races of their own, with a row of noise for each item: long rows are many times quicker to draw."""
+    """Races of their own, with a row of noise for each item."""
     logits, log_total = np.array(settings.logits)[:, None], float(logsumexp(settings.logits))
     edges, width = np.linspace(*_AROUND_LOG_TOTAL, _BINS + 1, retstep=True)
     counts = np.zeros((len(logits), _BINS + 2), np.int64)  # one more bin at each end

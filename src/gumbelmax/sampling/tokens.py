@@ -10,7 +10,7 @@ from gumbelmax.arguments.devices import is_on, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import TEMPERATURES, is_temperature
-from gumbelmax.arguments.seeds import Seed, Step, looped_streams, streams_from
+from gumbelmax.arguments.seeds import Seed, Step, as_streams, require_step, streams_from
 from gumbelmax.kernels import tokens
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.sampling import card_path
@@ -69,7 +69,7 @@ def sample_tokens(
 
         return compiled.sample_tokens(logits, given, seed, step)
     batch = token_batch(logits)
-    streams = looped_streams(seed, step, batch.batch_shape, batch.device, batch.card)
+    streams = as_streams(seed, require_step(seed, step), batch.batch_shape, batch.device, batch.card)
     return batch.per_row(draw_tokens(batch, given, streams))
 
 

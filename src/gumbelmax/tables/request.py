@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gumbelmax.arguments.options import as_count, as_temperature
-from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, as_word, drawn_seed
+from gumbelmax.arguments.seeds import STEP_BITS, as_word, one_seed
 
 ESTIMATION_WEIGHT = "estimation_weight"
 
@@ -105,7 +105,7 @@ _CHECKS: dict[str, Callable[[Any, str], Any]] = {
     "id": _as_name,
     "columns": _as_names,
     "temperature": lambda value, _: as_temperature(value),
-    "seed": lambda value, name: as_word(drawn_seed(value), name, SEED_BITS),
+    "seed": lambda value, name: one_seed(value),
     "step": lambda value, name: as_word(value, name, STEP_BITS),
 }
 

@@ -13,7 +13,7 @@ from torch.utils._mode_utils import no_dispatch
 
 from gumbelmax.arguments.devices import is_traced
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from, torch_seed
+from gumbelmax.arguments.seeds import FIRST_STEP, Seed, Step, as_streams, streams_from, torch_seed
 from gumbelmax.kernels import short_rows
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Streams
@@ -33,7 +33,7 @@ _FEW = 2**13  # items; up to here, choosing a path and threads costs more than i
 _LARGE = 2**17  # items; from here on, fresh memory costs more than an autograd function in Python
 # torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
 _SHORT, _MANY = 16, 2**10
-_PLAIN_LAW, _FIRST_STEP, _CPU = Law(True, 1.0), np.zeros(1, np.uint64), torch.device("cpu")
+_PLAIN_LAW, _CPU = Law(True, 1.0), torch.device("cpu")
 
 
 class NothingToDraw(Exception):
@@ -117,7 +117,7 @@ def straight_through(soft: Tensor, winners: Any) -> Tensor:
 
 def _streams(seed: Seed, step: Step, logits: Tensor) -> Streams:
     if seed is None and type(step) is int and not step:  # nothing to check, which on small input keeps up with torch
-        return Streams(np.array([torch_seed(None, _CPU).item()], np.uint64), 0, 1, _FIRST_STEP)
+        return Streams(np.array([torch_seed(None, _CPU).item()], np.uint64), 0, 1, FIRST_STEP)
     return as_streams(seed, step, logits.shape[:-1], logits.device)
 
 

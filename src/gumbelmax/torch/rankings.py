@@ -75,7 +75,7 @@ class PlackettLuce(OverItems):
     @property
     def _temperature(self) -> float:
         """Read at each draw, since an optimiser changes a tensor in place."""
-        return as_temperature(self.temperature.detach() if isinstance(self.temperature, Tensor) else self.temperature)
+        return as_temperature(self.temperature)
 
     @property
     def support(self) -> constraints.Constraint:

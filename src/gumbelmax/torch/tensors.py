@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from gumbelmax.arguments.devices import is_card, is_traced
-from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.options import as_integer
+from gumbelmax.arguments.distribution import Distribution, either_of
+from gumbelmax.arguments.options import as_axis
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, is_generator, require_step, torch_seed
 from gumbelmax.probabilities.autograd import Looped
 
@@ -43,9 +43,7 @@ def widened(tensor: Tensor) -> Tensor:
 
 def as_dim(dim: Any, tensor: Tensor, name: str) -> int:
     """A negative axis of `tensor`."""
-    if not -tensor.ndim <= as_integer(dim, "dim") < tensor.ndim:
-        raise ValueError(f"dim is {dim}, but {name} has shape {tuple(tensor.shape)}")
-    return int(dim) % tensor.ndim - tensor.ndim
+    return as_axis(dim, name, tensor.shape, "dim") - tensor.ndim
 
 
 def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
@@ -71,9 +69,7 @@ def as_tau(tau: Any, name: str, dim: int = -1) -> Any:
 
 def as_logits(weights: Any, logits: Any) -> Tensor:
     """A distribution's parameter as differentiable logits of at least float32, with something to draw in each row."""
-    if (weights is None) == (logits is None):
-        raise TypeError("give either weights or logits=" + ("" if weights is None else ", not both"))
-    name, given = ("weights", weights) if logits is None else ("logits", logits)
+    name, given = either_of(weights, logits)
     tensor = given if isinstance(given, Tensor) else torch.tensor(given)
     if not tensor.ndim or tensor.is_complex():
         raise ValueError(f"{name} must hold one real number for each item")

@@ -12,14 +12,13 @@ from numpy.typing import NDArray
 
 from gumbelmax.arguments.containers import to_numpy
 from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.seeds import FIRST_STEP
 from gumbelmax.draws import Floats, Total
 from gumbelmax.kernels.philox import Streams, Tag
 from gumbelmax.kernels.truncation import fill_children, fill_roots
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.race import total_weight
-
-_STEP = np.zeros(1, np.uint64)
 
 
 class Nodes(NamedTuple):
@@ -64,7 +63,7 @@ def next_tokens(logits: Any, temperature: float) -> tuple[Distribution, Total]:
 def best_children(nodes: Nodes, batch: Distribution, total: Total, count: int) -> Children:
     """Up to `count` children of each node, whose next-token logits are the rows of `batch`."""
     count = min(count, batch.size) if batch.law.temperature else 1
-    tokens = to_numpy(draw(batch, count, Streams(nodes.seeds, 0, 0, _STEP), padded=True))
+    tokens = to_numpy(draw(batch, count, Streams(nodes.seeds, 0, 0, FIRST_STEP), padded=True))
     found = np.flatnonzero(tokens >= 0)
     if not batch.size or (len(found) < tokens.size and tokens[:, 0].min() < 0):
         batch.refuse(1)
