@@ -9,15 +9,18 @@ from hypothesis import strategies as st
 from reference import follows, repeated
 
 import gumbelmax as gm
+from gumbelmax.arguments.seeds import as_streams
+from gumbelmax.kernels.alias import table as alias
+from gumbelmax.kernels.values import Law
 
 
 def exact_chances(table):
     """What the table's integers give each item."""
     columns = len(table._entries)
     units = [0] * columns
-    for column, (threshold, alias) in enumerate(table._entries.tolist()):
+    for column, (threshold, other) in enumerate(table._entries.tolist()):
         units[column] += threshold
-        units[alias] += 2**63 - threshold
+        units[other] += 2**63 - threshold
     chances = np.zeros(len(table))
     chances[table._items[0] if table._items.size else slice(None)] = [Fraction(u, columns << 63) for u in units]
     return chances
@@ -61,6 +64,37 @@ def test_replace_equals_the_table_at_every_k(k):
         expected = gm.AliasTable(weights[row]).sample(k, seed=seed, step=2)
         np.testing.assert_array_equal(drawn[row], expected)
         np.testing.assert_array_equal(gm.sample(weights[row], k, replace=True, seed=seed, step=2), expected)
+
+
+WEIGHTS = {
+    "flat": lambda rng, size: np.ones(size),
+    "nearly flat": lambda rng, size: 1 + rng.integers(-2, 3, size) * 2.0**-52,
+    "counts": lambda rng, size: rng.integers(0, 5, size) * 1.0,  # their running sums often tie
+    "tenths": lambda rng, size: rng.integers(1, 4, size) * 0.1,
+    "spread": lambda rng, size: np.exp(rng.normal(size=size) * rng.choice([0.1, 3, 100])),
+    "sorted": lambda rng, size: np.sort(rng.exponential(size=size))[:: rng.choice([-1, 1])],
+    "masked": lambda rng, size: rng.random(size) * (rng.random(size) < 0.3),
+}
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+@given(size=st.one_of(st.integers(1, 20), st.integers(1, 700)), seed=st.integers(0, 999), tau=st.sampled_from([1, 0.5]))
+def test_few_draws_equal_those_from_the_table(kind, size, seed, tau):
+    weights = WEIGHTS[kind](np.random.default_rng(seed), size)
+    weights[seed % size] = weights[seed % size] or 1
+    table, k, steps = gm.AliasTable(weights, temperature=tau), 1 + seed % 2, np.arange(40)
+    drawn = gm.sample(repeated(weights, 40), k, replace=True, temperature=tau, seed=[seed] * 40, step=steps)
+    np.testing.assert_array_equal(drawn, [table.sample(k, seed=seed, step=step) for step in steps])
+
+
+@pytest.mark.parametrize(("kind", "k", "is_built"), [("spread", 60, False), ("flat", 60, False), ("spread", 999, True)])
+def test_few_draws_build_no_table(kind, k, is_built):
+    weights, drawn = WEIGHTS[kind](np.random.default_rng(0), 5000), np.empty((1, k), np.int64)
+    entries, items = alias.table_space(5000)
+    entries[:] = -7
+    alias.build_and_draw(weights[None], Law(False, 1.0), as_streams(3, 0, ()), entries, items, drawn)
+    assert (entries[1000, 0] != -7) == is_built
+    np.testing.assert_array_equal(drawn[0], gm.AliasTable(weights).sample(k, seed=3))
 
 
 def test_more_draws_and_masked_padding_extend_a_sample():

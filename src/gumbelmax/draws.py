@@ -153,27 +153,29 @@ class Summary(NamedTuple):
     log_inclusion: Floats
 
 
+@np.errstate(all="ignore")
 def log_inclusion(logits: Floats, threshold: Floats, temperature: float) -> Floats:
     """log P(key > threshold), for a threshold given as its rounded key and the error. Takes tensors too."""
-    (rounded, error), library = threshold[:2], library_of(logits)
+    rounded, error, library = threshold[0], threshold[1], library_of(logits)
     if not temperature:
         return library.where(rounded > -np.inf, np.nan, library.zeros_like(logits))
-    with np.errstate(all="ignore"):
-        # Subtracting in this order keeps the noise beside a huge logit.
-        margin = library.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
-        return library.log(-library.expm1(-library.exp(margin)))
+    # Subtracting in this order keeps the noise beside a huge logit.
+    margin = library.where(rounded > -np.inf, (logits - rounded - error) / temperature, np.inf)
+    return library.log(-library.expm1(-library.exp(margin)))
 
 
+@np.errstate(all="ignore")
 def summarise(keys: Floats, total: Total, law: Law) -> Summary:
     """Describe each row's first k from the `exact_keys` `[3, rows, k + 1]` of its first k + 1 (-inf if absent)."""
-    logits, temperature, library = keys[2, :, :-1], law.temperature, library_of(keys)
-    with np.errstate(all="ignore"):
-        if temperature:
-            shown = library.where(keys[0] > -np.inf, (keys[0] / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
-            log_probs = ((logits - total.top[:, None]) / temperature - library.log(total.relative)[:, None]).clip(max=0)
-        else:  # kernels rank weights themselves here, not their logarithms
-            shown = keys[0] if law.is_logits else library.log(keys[0].clip(min=0))
-            log_probs = library.full_like(logits, -np.inf)
-            log_probs[:, :1] = 0
-    own_keys, threshold = (library.asarray(part, copy=True) for part in (shown[:, :-1], shown[:, -1]))
+    shown, logits, temperature, library = keys[0], keys[2, :, :-1], law.temperature, library_of(keys)
+    if temperature:
+        if temperature != 1:
+            shown = library.where(shown > -np.inf, (shown / temperature).clip(LOWEST_KEY, -LOWEST_KEY), -np.inf)
+        log_probs = ((logits - total.top[:, None]) / temperature - library.log(total.relative)[:, None]).clip(max=0)
+    else:
+        if not law.is_logits:  # kernels rank weights themselves here, not their logarithms
+            shown = library.log(shown.clip(min=0))
+        log_probs = library.full_like(logits, -np.inf)
+        log_probs[:, :1] = 0
+    own_keys, threshold = library.asarray(shown[:, :-1], copy=True), library.asarray(shown[:, -1], copy=True)
     return Summary(own_keys, log_probs, threshold, log_inclusion(logits, keys[:, :, -1:], temperature))

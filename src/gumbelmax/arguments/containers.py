@@ -118,6 +118,10 @@ def _uncommon(array: NDArray[Any], name: str) -> tuple[NDArray[Any], np.dtype[An
         raise TypeError(f"{name} has dtype {dtype}; {name} must be real numbers")
     try:
         with np.errstate(over="raise", under="raise"):
-            return array.astype(np.float64), np.dtype(np.float64)
+            floats = array.astype(np.float64)
+        masked = floats == (-np.inf if name == "logits" else 0)  # a Decimal or a Fraction gets there in silence
+        if name not in ("weights", "logits") or (array[masked] == floats[masked]).all():
+            return floats, floats.dtype
     except ArithmeticError:
-        raise ValueError(f"{name} has a value outside the range of float64; rescale it, or pass logits") from None
+        pass
+    raise ValueError(f"{name} has a value outside the range of float64; rescale it, or pass logits")

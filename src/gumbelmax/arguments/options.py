@@ -32,16 +32,21 @@ def as_count(value: Any, name: str) -> int:
 
 
 def as_shape(value: Any, name: str) -> tuple[int, ...]:
-    if isinstance(value, Iterable) and getattr(value, "ndim", 1) != 0 and not isinstance(value, str):
+    if (
+        type(value) is not int
+        and isinstance(value, Iterable)
+        and getattr(value, "ndim", 1) != 0
+        and not isinstance(value, str)
+    ):
         return tuple(as_count(length, f"{name}[{axis}]") for axis, length in enumerate(value))
     return (as_count(value, name),)
 
 
 def as_axis(value: Any, name: str, shape: tuple[int, ...], option: str = "axis") -> int:
     """An axis of the argument `name`, counted from the front."""
-    if not -len(shape) <= as_integer(value, option) < len(shape):
+    if not -len(shape) <= (axis := as_integer(value, option)) < len(shape):
         raise ValueError(f"{option} is {value}, but {name} has shape {tuple(shape)}")
-    return int(value) % len(shape)
+    return axis % len(shape)
 
 
 def is_temperature(value: Any) -> Any:

@@ -18,6 +18,8 @@ def as_reals(value: Any, name: str) -> NDArray[np.float64]:
             raise TypeError(f"{name} has masked entries; fill them with numbers")
         array, dtype = to_numbers(value, name)
         value = readable(array.astype(dtype, copy=False)) if dtype.itemsize == 2 else array
+    elif value.flags.c_contiguous and value.flags.aligned:
+        return value
     return np.require(value, np.float64, ["C", "A", "E"])
 
 

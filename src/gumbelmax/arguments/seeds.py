@@ -44,12 +44,24 @@ def _from_torch(generator: Any, card: Any) -> Any:
     return seed.view(sys.modules["torch"].uint64) if seed.device == card else int(seed)
 
 
+def require_rewindable(generator: Any) -> None:
+    torch = sys.modules["torch"]
+    in_backward_pass = torch._C._current_graph_task_id() != -1
+    if in_backward_pass and generator is not torch.default_generator:
+        raise ValueError(
+            "seed is a Generator, which activation checkpointing does not rewind, so the gradient would be that of"
+            " another draw; in a backward pass, use an integer seed with step=, or seed=None"
+        )
+
+
 def drawn_seed(seed: Seed, *, follow_torch: bool = False, card: Any = None) -> Seed:
     """Draw a seed from a generator or from fresh entropy: an integer, or a tensor on `card`. Others pass through."""
     if seed is None:
         return _from_torch(None, card) if follow_torch else int.from_bytes(os.urandom(8))
     if type(seed) is int:
         return seed
+    if follow_torch and is_generator(seed):
+        require_rewindable(seed)
     if isinstance(seed, np.random.Generator):
         if type(seed.bit_generator).__name__ in _WIDE_GENERATORS:
             return seed.bit_generator.random_raw()
@@ -73,7 +85,7 @@ def one_seed(seed: Seed) -> int:
 def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], card: Any) -> Any:
     """One word, or one for each row. Those on the card stay there, for the kernels to check."""
     if type(value) is int:
-        return np.array([as_word(value, name, bits)], np.uint64)
+        return np.array([as_word(value, name, bits) if value >> bits else value], np.uint64)
     if is_on(value, card) and kind_of(value) == "i" and value.shape in ((), batch_shape):
         return value.reshape(-1)
     try:

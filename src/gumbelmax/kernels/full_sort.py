@@ -7,14 +7,15 @@ reverses their order, so after sorting only items that share their leading bits 
 import numpy as np
 
 from gumbelmax.kernels.clocks import GROUP, draw_group, group_scratch
-from gumbelmax.kernels.keys import Key, key_of
+from gumbelmax.kernels.keys import key_of
 from gumbelmax.kernels.leaders import rough_ranks
 from gumbelmax.kernels.philox import Streams, stream_of
-from gumbelmax.kernels.toolkit.compiling import FlagRows, IntegerRows, ValueRows, kernel
+from gumbelmax.kernels.toolkit.compiling import FlagRows, IntegerRows, Integers, ValueRow, ValueRows, kernel
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, lane_numbers, maximum, minimum, stack, where
 from gumbelmax.kernels.toolkit.tracing import address, load, load_part, lowest_bit, store_part, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, has_bad_value, logits_of, to_ordinal
 
+TIED = 4  # a status, beside those of `values`
 _MASKED = 2**63 - 1
 _LEAST_UNIT = 1e-6  # at a lower temperature, ordinary logits would lie beyond the 32 octaves of `_spread`
 
@@ -41,11 +42,25 @@ def _spread(gaps: Lanes, unit: Lanes) -> Lanes:
 
 
 @traced
-def _packed(key: Key, law: Law, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
-    gaps = reference - key.rounded + 0.0  # adding zero turns -0.0, which would sort apart, into 0.0
-    is_spread = (mask >= GROUP) & (law.temperature > _LEAST_UNIT)
-    leading = branch(is_spread, lambda: _spread(gaps, law.temperature), lambda: to_ordinal(gaps)) & ~mask
-    return where(key.rounded > -np.inf, leading | first + lane_numbers(), _MASKED)
+def _packed(keys: Lanes, unit: Lanes, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
+    gaps = reference - keys + 0.0  # adding zero turns -0.0, which would sort apart, into 0.0
+    is_spread = (mask >= GROUP) & (unit > _LEAST_UNIT)
+    return branch(is_spread, lambda: _spread(gaps, unit), lambda: to_ordinal(gaps)) & ~mask | first + lane_numbers()
+
+
+@traced
+def _packed_items(values: Lanes, noise: Lanes, law: Law, reference: Lanes, first: Lanes, mask: Lanes) -> Lanes:
+    keys = key_of(values, noise, law).rounded
+    return where(keys > -np.inf, _packed(keys, law.temperature, reference, first, mask), _MASKED)
+
+
+@kernel
+def pack_keys(keys: ValueRow, mask: int, out: Integers) -> None:
+    """Pack rounded keys, whose temperature is not known."""
+    reference = _typical_logit(address(keys), len(keys), Law(True, 1.0)) if mask >= GROUP else 0.0
+    for at in range(0, len(keys), WIDTH):
+        count = len(keys) - at
+        store_part(address(out, at), count, _packed(load_part(address(keys, at), count), 0.0, reference, at, mask))
 
 
 @kernel
@@ -63,7 +78,7 @@ def pack(values: ValueRows, law: Law, streams: Streams, start: int, stop: int, m
                 some = load_part(address(values, row, group + at), count - at)
                 if has_bad_value(some, law):
                     return BAD_VALUE
-                packed = _packed(key_of(some, load(noise, at), law), law, reference, group + at, mask)
+                packed = _packed_items(some, load(noise, at), law, reference, group + at, mask)
                 store_part(address(out, row, group + at), count - at, packed)
     return 0
 
@@ -77,14 +92,14 @@ def _ties(packed: Lanes, count: Lanes, other: Lanes, mask: Lanes) -> Lanes:
 def unpack(packed: IntegerRows, k: int, mask: int, tied: FlagRows) -> int:
     """Turn rows whose first k are sorted into positions, -1 for masked items. Return a status.
 
-    Flags each place that shares its leading bits with another and may belong among the first k.
+    Flags each place that shares its leading bits with another and may belong among the first k, and reports TIED.
     """
     status = 0
     for row in range(len(packed)):
         places, flags = address(packed, row), address(tied, row)
         last = places[k - 1]
         if last == _MASKED:
-            status = TOO_FEW
+            status |= TOO_FEW
         else:
             for start in range(k, packed.shape[1], WIDTH):
                 count = packed.shape[1] - start
@@ -92,11 +107,13 @@ def unpack(packed: IntegerRows, k: int, mask: int, tied: FlagRows) -> int:
                 while ties:
                     at, ties = start + lowest_bit(ties), ties & (ties - 1)
                     flags[k - 1] = flags[at] = 1
+                    status |= TIED
                     places[at] &= mask
         previous = ~places[0]
         for at in range(k):
             current = places[at]
             if current | mask == previous | mask and current != _MASKED:
                 flags[at - 1] = flags[at] = 1
+                status |= TIED
             places[at], previous = -1 if current == _MASKED else current & mask, current
     return status

@@ -27,13 +27,22 @@ def _truncated(locations: Lanes, uppers: Lanes, stream: Stream, first: Lanes) ->
     return held_below(uppers, locations + noise_from_bits(joined(w0, w1)))
 
 
+@traced
+def _are_valid(locations: Lanes, uppers: Lanes) -> Lanes:
+    return ~(~((locations < np.inf) & (uppers <= np.inf))).any()
+
+
 @kernel
-def fill_truncated(locations: FloatRows, uppers: FloatRows, streams: Streams, out: FloatRows) -> None:
+def fill_truncated(locations: FloatRows, uppers: FloatRows, streams: Streams, out: FloatRows) -> bool:
+    """Return False at a NaN, or at a location of +inf."""
     for row in range(len(out)):
         for at in range(0, out.shape[1], WIDTH):
             count = out.shape[1] - at
             location, upper = load_part(address(locations, row, at), count), load_part(address(uppers, row, at), count)
+            if not _are_valid(location, upper):
+                return False
             store_part(address(out, row, at), count, _truncated(location, upper, stream_of(streams, row), at))
+    return True
 
 
 @traced

@@ -2,25 +2,23 @@
 
 import math
 import sys
-from functools import reduce
-from operator import or_
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from gumbelmax.arguments.containers import to_caller
 from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_shape
-from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
-from gumbelmax.kernels import alias
+from gumbelmax.arguments.seeds import Seed, Step, as_streams
+from gumbelmax.kernels.alias import table as alias
 from gumbelmax.kernels.philox import Streams
-from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law
 from gumbelmax.sampling import card_path
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.selection import first_k
-from gumbelmax.sampling.tiles import Tile, cut
+from gumbelmax.sampling.tiles import Tile, cut, over_rows
 from gumbelmax.threads import run_all, threads_for
 
 _BUILD_NANOSECONDS, _DRAW_NANOSECONDS = 4, 2  # for each item; for each draw
@@ -126,17 +124,15 @@ def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Pos
         return best.repeat(k, axis=1), status
     drawn = np.empty((batch.rows, k), np.int64)
     threads = threads_for(batch.rows * (100 + _BUILD_NANOSECONDS * batch.size + _DRAW_NANOSECONDS * k))
-    if batch.rows == 1 and threads > 1:
+    if batch.rows == 1 and threads > 1 and k > batch.size // alias.COLUMNS_FOR_A_DRAW:
         entries, items, status = _build(batch)
         if status:
             drawn[:] = -1
         else:
             _draw(entries, items, streams, drawn)
         return drawn, status
+    return drawn, over_rows(_build_and_draw, batch, streams, drawn, threads)
 
-    def work(tile: Tile) -> int:
-        noise, out = streams_from(streams, tile.start, tile.stop), drawn[tile.start : tile.stop]
-        return alias.build_and_draw(batch.tile(*tile), batch.law, noise, *alias.table_space(batch.size), out)
 
-    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
-    return drawn, reduce(or_, run_all(work, tiles, threads))
+def _build_and_draw(values: NDArray[Any], law: Law, streams: Streams, out: Positions) -> int:
+    return alias.build_and_draw(values, law, streams, *alias.table_space(values.shape[1]), out)

@@ -77,15 +77,12 @@ def truncated_gumbel(location: ArrayLike, upper: ArrayLike, *, seed: Seed = None
     array([-50., -50.])
     """
     device = device_of(location) or device_of(upper)
-    given = {"location": as_reals(location, "location"), "upper": as_reals(upper, "upper")}
-    for name, values in given.items():
-        values = np.atleast_1d(values)
-        require(values <= np.inf if name == "upper" else values < np.inf, name, values, "it must be a number, or -inf")
-    locations, uppers = np.broadcast_arrays(*given.values())
-    streams = as_streams(seed, step, locations.shape[:-1], device)
-    shape = math.prod(locations.shape[:-1]), math.prod(locations.shape[-1:])
-    keys = np.empty(shape)
-    fill_truncated(
-        np.ascontiguousarray(locations).reshape(shape), np.ascontiguousarray(uppers).reshape(shape), streams, keys
-    )
-    return to_caller(keys.reshape(locations.shape), device)
+    given = as_reals(location, "location"), as_reals(upper, "upper")
+    both = given if given[0].shape == given[1].shape else [np.array(a, order="C") for a in np.broadcast_arrays(*given)]
+    shape = both[0].shape
+    streams, keys = as_streams(seed, step, shape[:-1], device), np.empty((math.prod(shape[:-1]), math.prod(shape[-1:])))
+    if not fill_truncated(both[0].reshape(keys.shape), both[1].reshape(keys.shape), streams, keys):
+        locations, uppers = np.atleast_1d(*given)
+        require(locations < np.inf, "location", locations, "it must be a number, or -inf")
+        require(uppers <= np.inf, "upper", uppers, "it must be a number, or infinite")
+    return to_caller(keys.reshape(shape), device)

@@ -16,7 +16,7 @@ from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys, ranks_in_groups
-from gumbelmax.sampling.tiles import Tile, cut, splits_rows
+from gumbelmax.sampling.tiles import Tile, cut, over_rows, splits_rows
 from gumbelmax.threads import run_all, threads_for
 
 _PILOT_FROM = 2400  # the k from which a pilot race pays
@@ -48,13 +48,7 @@ def _fastest_path(rows: int, size: int, k: int) -> tuple[str, float]:
 
 def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
     winners = np.empty((batch.rows, k), np.int64)
-
-    def work(tile: Tile) -> int:
-        noise = streams_from(streams, tile.start, tile.stop)
-        return short_rows.first_k(batch.tile(*tile), batch.law, noise, winners[tile.start : tile.stop])
-
-    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
-    return winners, reduce(or_, run_all(work, tiles, threads))
+    return winners, over_rows(short_rows.first_k, batch, streams, winners, threads)
 
 
 def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
@@ -72,7 +66,7 @@ def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) ->
         space, segment = screened.workspace(k, batch.size, LOWEST_KEY)
         return screened.first_k(batch.values, batch.law, streams, 0, LOWEST_KEY, space, segment, next_row, winners)
 
-    return winners, reduce(or_, run_all(work, range(threads), threads))
+    return winners, work(0) if threads == 1 else reduce(or_, run_all(work, range(threads), threads))
 
 
 def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
@@ -169,11 +163,12 @@ def by_sorting(batch: Distribution, k: int, streams: Streams, threads: int) -> t
     if any(run_all(pack, cut(rows, size, threads), threads)):
         return packed, BAD_VALUE
     status = reduce(or_, run_all(order, cut(rows, size, threads, whole_rows=True), threads))
-    if len(places := np.flatnonzero(tied)):
+    if status & full_sort.TIED:
+        places = np.flatnonzero(tied)
         tied_rows, positions = places // size, packed.ravel()[places]
         keys = exact_keys(batch.take(tied_rows, positions), batch.law, streams, tied_rows, positions)
         packed.ravel()[places] = positions[draw_order(keys, positions, groups=tied_rows if rows > 1 else None)]
-    return packed if k == size else packed[:, :k].copy(), status
+    return packed if k == size else packed[:, :k].copy(), status & TOO_FEW
 
 
 def _sort_front(packed: NDArray[Any], k: int, threads: int) -> None:
@@ -181,6 +176,8 @@ def _sort_front(packed: NDArray[Any], k: int, threads: int) -> None:
     if 4 * k < 3 * packed.shape[1] and packed.shape[1] > 256:
         packed.partition(k)
         packed = packed[:, :k]
+    if threads == 1:
+        return packed.sort()
     parts = [packed]
     while len(parts) < threads and parts[0].shape[1] > 2**14:
         run_all(lambda part: part.partition(part.shape[1] // 2), parts, threads)

@@ -1,8 +1,17 @@
 """Cut a batch into tasks for threads."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
+from typing import Any, NamedTuple
 
+from numpy.typing import NDArray
+
+from gumbelmax.arguments.distribution import Distribution
+from gumbelmax.arguments.seeds import streams_from
 from gumbelmax.kernels.clocks import GROUP
+from gumbelmax.kernels.philox import Streams
+from gumbelmax.threads import run_all
 
 _SMALLEST_COPY = 2**15  # items; below this, Python's overhead shows
 _COPIES = 64  # input that kernels cannot read in place is copied at most 1/64 at a time, over all threads
@@ -42,6 +51,19 @@ def cut(rows: int, size: int, threads: int, *, copied: bool = False, whole_rows:
         tiles.append(Tile(start, min(rows, start + height), 0, size))
         start += height
     return tiles
+
+
+def over_rows(run: Callable[..., int], batch: Distribution, streams: Streams, out: NDArray[Any], threads: int) -> int:
+    """Call `run(values, law, streams, out)` on runs of whole rows, and join the statuses that it returns."""
+    if threads == 1 and batch.in_place:
+        return run(batch.values, batch.law, streams, out)
+
+    def work(tile: Tile) -> int:
+        noise = streams_from(streams, tile.start, tile.stop)
+        return run(batch.tile(*tile), batch.law, noise, out[tile.start : tile.stop])
+
+    tiles = cut(batch.rows, batch.size, threads, copied=not batch.in_place, whole_rows=True)
+    return reduce(or_, run_all(work, tiles, threads))
 
 
 def _grid(rows: int, size: int, height: int, width: int) -> list[Tile]:

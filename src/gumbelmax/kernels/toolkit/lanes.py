@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numpy.typing import DTypeLike
 
@@ -52,6 +51,12 @@ def _call(name: str, result: Any, *arguments: Any) -> Any:
     builder = _builders[-1]
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(builder.module.declare_intrinsic(name, fnty=signature), arguments)
+
+
+def _suffix(lanes: Lanes) -> str:
+    """How the name of an LLVM intrinsic spells this type."""
+    element = f"{'f' if lanes.dtype.kind == 'f' else 'i'}{8 * lanes.dtype.itemsize}"
+    return f"v{lanes.width}{element}" if lanes.width else element
 
 
 def _arithmetic(signed: str, unsigned: str = "", floating: str = "", *, swapped: bool = False) -> Callable[..., Lanes]:
@@ -181,6 +186,16 @@ class Pointer:
         assert lanes.dtype == self.dtype, f"storing {lanes.dtype} in {self.dtype}"
         _builders[-1].store(lanes.value, self._as(lanes.value.type), align=1)
 
+    def load_where(self, present: Lanes, otherwise: Lanes) -> Lanes:
+        """Memory behind the other lanes is not touched, here or in `store_where`."""
+        vector = otherwise.value
+        arguments = self._as(vector.type), _INDEX(1), present.value, vector
+        return Lanes(_call(f"llvm.masked.load.{_suffix(otherwise)}.p0", vector.type, *arguments), self.dtype)
+
+    def store_where(self, present: Lanes, lanes: Lanes) -> None:
+        arguments = lanes.value, self._as(lanes.value.type), _INDEX(1), present.value
+        _call(f"llvm.masked.store.{_suffix(lanes)}.p0", ir.VoidType(), *arguments)
+
     def gather(self, offsets: Pointer, width: int = WIDTH) -> Lanes:
         """The elements at the next `width` offsets. Scalar loads: hardware gathers are no faster."""
         return stack([(self + (offsets + lane).load()).load() for lane in range(width)])
@@ -258,8 +273,7 @@ def multiply_add(left: Lanes, right: Operand, addend: Operand) -> Lanes:
     if left.dtype != np.float32:
         return left * right + addend
     values = [_matched(left, operand)[1].value for operand in (left, right, addend)]
-    suffix = f"v{left.width}f32" if left.width else "f32"
-    return Lanes(_call(f"llvm.fmuladd.{suffix}", left.value.type, *values), left.dtype)
+    return Lanes(_call(f"llvm.fmuladd.{_suffix(left)}", left.value.type, *values), left.dtype)
 
 
 def either_is_nan(left: Lanes, right: Lanes) -> Lanes:
@@ -289,12 +303,6 @@ def branch(condition: Lanes, then: Callable[[], Lanes], otherwise: Callable[[], 
     for lanes, block in arms:
         result.add_incoming(lanes.value, block)
     return Lanes(result, arms[0][0].dtype)
-
-
-def repeat(count: Lanes, body: Callable[[Lanes], None]) -> None:
-    """A loop at run time, over the int64s below `count`."""
-    with cgutils.for_range(_builders[-1], count.value) as loop:
-        body(Lanes(loop.index, np.int64))
 
 
 def scratch(dtype: DTypeLike, size: int) -> Pointer:

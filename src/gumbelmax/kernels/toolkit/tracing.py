@@ -132,10 +132,7 @@ def load_part(pointer: Pointer, count: Lanes) -> Lanes:
     """The next WIDTH elements. If only `count` exist, the first fills the other lanes."""
 
     def partial() -> Lanes:
-        padded = lanes.scratch(pointer.dtype, lanes.WIDTH)
-        padded.store(lanes.broadcast(pointer.load(), lanes.WIDTH))
-        lanes.repeat(count, lambda lane: (padded + lane).store((pointer + lane).load()))
-        return padded.load(lanes.WIDTH)
+        return pointer.load_where(lanes.lane_numbers() < count, lanes.broadcast(pointer.load(), lanes.WIDTH))
 
     return lanes.branch(count >= lanes.WIDTH, lambda: pointer.load(lanes.WIDTH), partial)
 
@@ -149,9 +146,7 @@ def store_part(pointer: Pointer, count: Lanes, values: Lanes) -> None:
         return count
 
     def partial() -> Lanes:
-        spilled = lanes.scratch(pointer.dtype, lanes.WIDTH)
-        spilled.store(values)
-        lanes.repeat(count, lambda lane: (pointer + lane).store((spilled + lane).load()))
+        pointer.store_where(lanes.lane_numbers() < count, values)
         return count
 
     lanes.branch(count >= lanes.WIDTH, whole, partial)

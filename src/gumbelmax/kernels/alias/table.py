@@ -1,46 +1,26 @@
 """Walker's alias table, built in integers by one sweep, and draws from it.
 
-The table has a column for each unmasked item, in index order, and each column holds 2**63 units of probability.
-An item's share, counted in columns, is a whole number and a fraction in those units, so nothing is lost in moving it.
+Each column holds 2**63 units of probability. An item's share, counted in columns, is a whole number and a fraction in
+those units, so nothing is lost in moving it.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from gumbelmax.kernels.alias.foresight import IN_DOUBT, foresee, sum_blocks
+from gumbelmax.kernels.alias.shares import Shares, list_shares
 from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, IntegerRows, ValueRows, helper, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, lane_numbers, scratch, shuffle, stack, where
-from gumbelmax.kernels.toolkit.tracing import (
-    added,
-    address,
-    after,
-    as_floats,
-    compensated,
-    each_lane,
-    load,
-    load_part,
-    lowest_bit,
-    store,
-    store_part,
-    summed,
-    traced,
-)
-from gumbelmax.kernels.totals import relative_weights
-from gumbelmax.kernels.values import (
-    BAD_VALUE,
-    TOO_FEW,
-    Law,
-    exact_weights,
-    has_bad_value,
-    is_unmasked,
-    logits_of,
-    to_ordinal,
-)
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, lane_numbers, scratch, shuffle, stack, where
+from gumbelmax.kernels.toolkit.tracing import address, after, as_floats, load, lowest_bit, prefetch, store_part, traced
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law
 
 _FULL = 2**63 - 1
 _BATCH = 16 * WIDTH  # draws whose table lookups are in flight together
+_ROWS_AHEAD = 8  # a short row takes so many branches that the CPU cannot look ahead to the next
+COLUMNS_FOR_A_DRAW = 80  # building this many takes about as long as foreseeing one draw
 
 
 class Table(NamedTuple):
@@ -55,59 +35,6 @@ class Table(NamedTuple):
 def table_space(size: int) -> tuple[IntegerRows, IntegerRows]:
     """Room for the entries of a table over `size` items, and for the items, touched only if some are masked."""
     return np.empty((size + 2 * BLOCK, 2), np.int64), np.empty((1, size), np.int64)
-
-
-@traced
-def _all(flags: Lanes) -> Lanes:
-    return ~(~flags).any()
-
-
-@traced
-def _larger_value(best: Lanes, values: Lanes) -> Lanes:
-    return where(to_ordinal(values) > to_ordinal(best), values, best)
-
-
-@traced
-def _heaviest(values: Lanes, law: Law) -> tuple[Lanes, Lanes]:
-    """The largest logit, and its weight if plain division by that gives the relative weights; otherwise 0."""
-    best = values.reduce(_larger_value)
-    weight = exact_weights(best)
-    plain = ~law.is_logits & law.temperature.equals(1.0) & (weight > 1e-250)
-    return logits_of(best, law), where(plain, weight, 0.0)
-
-
-@traced
-def _weights(values: Lanes, count: Lanes, top: Lanes, top_weight: Lanes, law: Law) -> Lanes:
-    """Weights as shares of the heaviest. Masked items and absent lanes get -1."""
-    weights = branch(
-        top_weight > 0,
-        lambda: exact_weights(values) / top_weight,
-        lambda: relative_weights(logits_of(values, law), top, law),
-    )
-    return where(is_unmasked(values, law) & (lane_numbers() < count), weights, -1.0)
-
-
-@helper
-def _list_unmasked(values: Address, size: int, law: Law, items: Address, weights: Address) -> int:
-    """List the unmasked items' weights, and the items if any is masked. Return how many, or -1 at a bad value."""
-    best, has_masked = load_part(values, size), False
-    for start in range(0, size, WIDTH):
-        some = load_part(after(values, start), size - start)
-        if has_bad_value(some, law):
-            return -1
-        best, has_masked = _larger_value(best, some), has_masked | (not _all(is_unmasked(some, law)))
-    top, top_weight = _heaviest(best, law)
-    for start in range(0, size, WIDTH):
-        some = load_part(after(values, start), size - start)
-        store(weights, start, _weights(some, size - start, top, top_weight, law))
-    if not has_masked:
-        return size
-    count = 0
-    for item in range(size):
-        weight = weights[item]
-        items[count], weights[count] = item, weight
-        count += weight >= 0
-    return count
 
 
 @traced
@@ -158,26 +85,29 @@ def _sweep(entries: Address, columns: int) -> None:
 
 
 @helper
-def _build(values: Address, size: int, law: Law, entries: Address, items: Address) -> int:
+def _shares_of(values: Address, size: int, law: Law, entries: Address, items: Address) -> Shares:
     # Fresh memory costs as much as the arithmetic, so the weights borrow the entries' far half.
-    weights = as_floats(after(entries, size + BLOCK))
-    columns = _list_unmasked(values, size, law, items, weights)
-    if columns <= 0:
-        return columns
-    store(weights, columns, each_lane(0.0))
-    total = lost = 0.0  # one item will absorb this sum's error
-    for start in range(0, columns, _BATCH):
-        sums = each_lane(0.0)
-        for at in range(start, min(start + _BATCH, columns), WIDTH):
-            sums = added(sums, load(weights, at))
-        total, lost = compensated((total, lost), summed(sums))
-    scale = max(1.0, columns / total)  # so the heaviest item, of weight 1, fills at least a column
-    for at in range(0, columns, WIDTH):
-        _store_shares(load(weights, at), scale, after(entries, 2 * at))
-    for at in range(2 * columns, 2 * (columns + BLOCK)):
+    return list_shares(values, size, law, items, as_floats(after(entries, size + BLOCK)))
+
+
+@helper
+def _build(shares: Shares, entries: Address) -> None:
+    for at in range(0, shares.columns, WIDTH):
+        _store_shares(load(shares.weights, at), shares.scale, after(entries, 2 * at))
+    for at in range(2 * shares.columns, 2 * (shares.columns + BLOCK)):
         entries[at] = 0
-    _sweep(entries, columns)
-    return columns
+    _sweep(entries, shares.columns)
+
+
+@traced
+def _spin(stream: Stream, draw: Lanes, columns: Lanes) -> tuple[tuple[Lanes, ...], Lanes]:
+    """The columns and the coins of some draws."""
+    w0, w1, w2, w3 = random_words(stream, Tag.ALIAS, draw)
+    spins = joined(w0, w1)
+    lanes = [spins[lane] for lane in range(len(spins))] if spins.width else [spins]
+    return tuple(spin.multiply_high(columns.view(np.uint64)).view(np.int64) for spin in lanes), (
+        joined(w2, w3) >> 1
+    ).view(np.int64)
 
 
 @traced
@@ -188,11 +118,9 @@ def _draw_scratch() -> tuple[Pointer, Pointer]:
 @traced
 def _toss(table: Table, stream: Stream, first: Lanes, columns: Pointer, coins: Pointer) -> None:
     """Draw columns and coins, and start fetching the columns' entries."""
-    w0, w1, w2, w3 = random_words(stream, Tag.ALIAS, first + lane_numbers())
-    coins.store((joined(w2, w3) >> 1).view(np.int64))
-    spins = joined(w0, w1)
-    for lane in range(WIDTH):
-        column = spins[lane].multiply_high(table.columns.view(np.uint64)).view(np.int64)
+    spun, tossed = _spin(stream, first + lane_numbers(), table.columns)
+    coins.store(tossed)
+    for lane, column in enumerate(spun):
         (columns + lane).store(column)
         (table.entries + 2 * column).prefetch()
 
@@ -205,6 +133,13 @@ def _chosen(table: Table, columns: Pointer, coins: Pointer) -> Lanes:
 
 
 @helper
+def _to_items(table: Table, columns: Address, count: int) -> None:
+    if table.has_masked:
+        for at in range(count):
+            columns[at] = table.items[columns[at]]
+
+
+@helper
 def _draw(table: Table, stream: Stream, first: int, count: int, out: Address) -> None:
     columns, coins = _draw_scratch()
     for start in range(0, count, _BATCH):
@@ -213,15 +148,30 @@ def _draw(table: Table, stream: Stream, first: int, count: int, out: Address) ->
             _toss(table, stream, first + start + at, after(columns, at), after(coins, at))
         for at in range(0, batch, WIDTH):
             store_part(after(drawn, at), batch - at, _chosen(table, after(columns, at), after(coins, at)))
-        if table.has_masked:
-            for at in range(batch):
-                drawn[at] = table.items[drawn[at]]
+        _to_items(table, drawn, batch)
+
+
+@helper
+def _foresee_draws(shares: Shares, stream: Stream, table: Table, count: int, out: Address) -> bool:
+    """Draw as if from the table, whose space is borrowed. Return False if it must be built after all."""
+    sums = as_floats(table.entries)
+    sum_blocks(shares, sums)
+    for at in range(count):
+        (column,), coin = _spin(stream, at, shares.columns)
+        out[at] = foresee(shares, sums, column, coin * 2.0**-63)
+        if out[at] == IN_DOUBT:
+            return False
+    _to_items(table, out, count)
+    return True
 
 
 @kernel
 def build(values: ValueRows, law: Law, entries: IntegerRows, items: IntegerRows) -> int:
     """Build the first row's table. Return its number of columns, or -1 at a bad value."""
-    return _build(address(values), values.shape[1], law, address(entries), address(items))
+    shares = _shares_of(address(values), values.shape[1], law, address(entries), address(items))
+    if shares.columns > 0:
+        _build(shares, address(entries))
+    return shares.columns
 
 
 @kernel
@@ -237,16 +187,20 @@ def build_and_draw(
     values: ValueRows, law: Law, streams: Streams, entries: IntegerRows, items: IntegerRows, out: IntegerRows
 ) -> int:
     """Draw from a table of each row's own; a row with nothing to draw gets -1s. Return a status."""
-    status, size = 0, values.shape[1]
+    status, size, count = 0, values.shape[1], out.shape[1]
     for row in range(len(values)):
-        columns, drawn = _build(address(values, row), size, law, address(entries), address(items)), address(out, row)
-        if columns < 0:
+        prefetch(address(values, row + _ROWS_AHEAD))
+        shares, drawn = _shares_of(address(values, row), size, law, address(entries), address(items)), address(out, row)
+        if shares.columns < 0:
             return BAD_VALUE
-        if columns:
-            table = Table(columns, columns < size, address(entries), address(items))
-            _draw(table, stream_of(streams, row), 0, out.shape[1], drawn)
-        else:
+        if not shares.columns:
             status = TOO_FEW
-            for at in range(out.shape[1]):
+            for at in range(count):
                 drawn[at] = -1
+            continue
+        table = Table(shares.columns, shares.columns < size, address(entries), address(items))
+        stream, are_few = stream_of(streams, row), count <= 2 + shares.columns // COLUMNS_FOR_A_DRAW
+        if not (are_few and _foresee_draws(shares, stream, table, count, drawn)):
+            _build(shares, table.entries)
+            _draw(table, stream, 0, count, drawn)
     return status
