@@ -139,6 +139,8 @@ def test_empty_requests_give_empty_results():
         ({"weights": [1j]}, TypeError, "real numbers"),
         ({"weights": {"a": 1}}, TypeError, "not dict"),
         ({"weights": [10**400]}, ValueError, "range of float64"),
+        ({"weights": [Decimal("1e-400"), 1]}, ValueError, "range of float64"),
+        ({"logits": [Decimal("-1e400"), 1]}, ValueError, "range of float64"),
         ({}, TypeError, "either weights or logits"),
         ({"weights": [1], "logits": [1]}, TypeError, "not both"),
         ({"weights": [1], "k": -1}, ValueError, "k is -1"),

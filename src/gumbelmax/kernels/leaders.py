@@ -38,15 +38,15 @@ def leaders_space(k: int) -> int:
 
 
 def rough_ranks(numbers: Lanes) -> Lanes:
-    """A permutation that gives each float64 lane's place, largest first. Near ties fall in any order."""
-    width = len(numbers)
-    distinct = to_ordinal(numbers) & -width | lane_numbers(width=width)
-    spilled = scratch(np.int64, width)
+    """A permutation that gives each float lane's place, largest first. Near ties fall in any order."""
+    width, ordinals = len(numbers), to_ordinal(numbers)
+    distinct = ordinals & -width | lane_numbers(ordinals.dtype, width)
+    spilled = scratch(ordinals.dtype, width)
     spilled.store(distinct)
-    ranks = constant([0] * width, np.int64)
+    ranks = constant([0] * width, ordinals.dtype)
     for lane in range(width):
         ranks = where((spilled + lane).load() > distinct, ranks + 1, ranks)
-    return ranks
+    return ranks.astype(np.int64)
 
 
 @traced

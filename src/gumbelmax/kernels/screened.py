@@ -70,7 +70,8 @@ def _count_reaching(best: Lanes, floor: Lanes) -> Lanes:
 
 @traced
 def _ranked(numbers: Lanes, rank: Lanes) -> Lanes:
-    return where(rough_ranks(numbers).equals(rank), numbers, -np.inf).reduce(maximum)
+    gaps = (numbers - numbers.reduce(maximum)).astype(np.float32)  # half as wide, they rank twice as fast
+    return where(rough_ranks(gaps).equals(rank), numbers, -np.inf).reduce(maximum)
 
 
 @traced

@@ -27,15 +27,15 @@ from gumbelmax.kernels.toolkit.lanes import (
 from gumbelmax.kernels.toolkit.tracing import Array, address, after, larger, rows_in_lanes, store, traced
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law, close_logits, has_bad_value
 
-MAX_K, MAX_SIZE = 32, 256
+MAX_K, MAX_SIZE = 32, 384
 LANES = SIDE_BY_SIDE * WIDTH
 _FAR = 1e30  # scaled logits are held above -_FAR, where they tie, so that only masked items have a key of -inf
 
 
 @traced
 def _scratch() -> tuple[Pointer, ...]:
-    """For each lane: its logits, a block's clocks, and its leaders' keys and positions."""
-    items = scratch(np.float64, MAX_SIZE * LANES), scratch(np.float32, BLOCK * LANES)
+    """For each lane: its logits, a block's words, and its leaders' keys and positions."""
+    items = scratch(np.float64, MAX_SIZE * LANES), scratch(np.uint32, BLOCK * LANES)
     leaders = scratch(np.float32, (MAX_K + 1) * LANES), scratch(np.int32, (MAX_K + 1) * LANES)
     return *items, *leaders
 
@@ -59,11 +59,9 @@ def _lowest() -> Lanes:
 
 
 @traced
-def _draw_four(stream: Stream, bell: Bell, item: Lanes, clocks: Pointer) -> None:
+def _draw_four(stream: Stream, item: Lanes, words: Pointer) -> None:
     for offset, word in enumerate(random_words(stream, Tag.ITEM, item >> 2)):
-        place = (item & (BLOCK - 1)) + offset
-        wait = where(bell.ringer.equals(place.astype(np.int32)), 0.0, close_exponential(word))
-        (clocks + place * LANES).store(bell.first + wait)
+        (words + ((item & (BLOCK - 1)) + offset) * LANES).store(word.astype(np.uint32))
 
 
 def _coldness(law: Law) -> Lanes:
@@ -71,12 +69,15 @@ def _coldness(law: Law) -> Lanes:
 
 
 @traced
-def _entrant(logits: Pointer, top: Lanes, clocks: Pointer, law: Law, item: Lanes) -> tuple[Lanes, Lanes]:
+def _entrant(logits: Pointer, top: Lanes, bell: Bell, words: Pointer, law: Law, item: Lanes) -> tuple[Lanes, Lanes]:
     """An item's key, measured from its row's largest logit, and its position."""
     logit = (logits + item * LANES).load(LANES)
     # Halved first, the difference cannot overflow.
     scaled = maximum((logit * 0.5 - top * 0.5) * (2 * _coldness(law)), -_FAR).astype(np.float32)
-    noise = where(law.temperature > 0, close_log((clocks + (item & (BLOCK - 1)) * LANES).load(LANES)), 0.0)
+    place = item & (BLOCK - 1)
+    wait = close_exponential((words + place * LANES).load(LANES))
+    clock = bell.first + where(bell.ringer.equals(place.astype(np.int32)), 0.0, wait)
+    noise = where(law.temperature > 0, close_log(clock), 0.0)
     return where(logit > -np.inf, scaled - noise, -np.inf), broadcast(item.astype(np.int32), LANES)
 
 
@@ -131,7 +132,7 @@ def first_k(values: ValueRows, law: Law, streams: Streams, out: IntegerRows) -> 
     """Write the first k <= MAX_K positions of rows of at most MAX_SIZE items, then -1s. Return a status."""
     rows, size = values.shape
     k, status = out.shape[1], 0
-    logits, clocks, keys, positions = _scratch()
+    logits, words, keys, positions = _scratch()
     for first in range(0, rows, LANES):
         (indices, offsets), top = start_rows(values, first, rows), _lowest()
         stream = stream_of(streams, indices)
@@ -147,9 +148,9 @@ def first_k(values: ValueRows, law: Law, streams: Streams, out: IntegerRows) -> 
         for start in range(0, size, BLOCK):
             stop, bell = min(start + BLOCK, size), close_bell_of(stream, start >> BLOCK_BITS)
             for item in range(start, stop, 4):
-                _draw_four(stream, bell, item, clocks)
+                _draw_four(stream, item, words)
             for item in range(start, stop):
-                entrant = _entrant(logits, top, clocks, law, item)
+                entrant = _entrant(logits, top, bell, words, law, item)
                 for seat in range(0, (k + 1) * LANES, LANES):
                     entrant = _challenge(after(keys, seat), after(positions, seat), entrant)
         doubts, lanes = 0, min(LANES, rows - first)
