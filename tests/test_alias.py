@@ -92,7 +92,9 @@ def test_few_draws_build_no_table(kind, k, is_built):
     weights, drawn = WEIGHTS[kind](np.random.default_rng(0), 5000), np.empty((1, k), np.int64)
     entries, items = alias.table_space(5000)
     entries[:] = -7
-    alias.build_and_draw(weights[None], Law(False, 1.0), as_streams(3, 0, ()), entries, items, drawn)
+    alias.build_and_draw(
+        weights[None], Law(False, 1.0), as_streams(3, 0, ()), alias.are_few(k, 5000), entries, items, drawn
+    )
     assert (entries[1000, 0] != -7) == is_built
     np.testing.assert_array_equal(drawn[0], gm.AliasTable(weights).sample(k, seed=3))
 

@@ -144,8 +144,8 @@ def _add_to_split(split: tuple[Lanes, Lanes, Lanes], numbers: Lanes, middle: Lan
     (count, least, most), reach = split, numbers >= middle
     return (
         where(reach, count + 1, count),
-        where(reach, minimum(least, numbers), least),
-        where(reach, most, maximum(most, numbers)),
+        minimum(where(reach, numbers, np.inf), least),
+        maximum(where(reach, -np.inf, numbers), most),
     )
 
 
@@ -181,8 +181,11 @@ def _top_k_cut(blocks: Blocks, maxima: Address, top: float, k: int, space: Addre
     for start in range(0, blocks.total, WIDTH):
         higher = above(load(maxima, start), floor)
         while higher:
-            store(space, count, _logits(blocks, start + lowest_bit(higher)))
-            count, higher = count + BLOCK, higher & (higher - 1)
+            block, higher = start + lowest_bit(higher), higher & (higher - 1)
+            flags, values = above(_logits(blocks, block), floor), values_of(blocks, block)
+            while flags:
+                space[count], count, flags = _logit_at(values, lowest_bit(flags)), count + 1, flags & (flags - 1)
+    store(space, count, each_lane(-np.inf))
     return max(LOWEST_KEY, _kth_largest(space, count, k, floor, top))
 
 

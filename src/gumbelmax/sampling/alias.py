@@ -124,7 +124,7 @@ def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Pos
         return best.repeat(k, axis=1), status
     drawn = np.empty((batch.rows, k), np.int64)
     threads = threads_for(batch.rows * (100 + _BUILD_NANOSECONDS * batch.size + _DRAW_NANOSECONDS * k))
-    if batch.rows == 1 and threads > 1 and k > batch.size // alias.COLUMNS_FOR_A_DRAW:
+    if batch.rows == 1 and threads > 1 and not alias.are_few(k, batch.size):
         entries, items, status = _build(batch)
         if status:
             drawn[:] = -1
@@ -135,4 +135,5 @@ def with_replacement(batch: Distribution, k: int, streams: Streams) -> tuple[Pos
 
 
 def _build_and_draw(values: NDArray[Any], law: Law, streams: Streams, out: Positions) -> int:
-    return alias.build_and_draw(values, law, streams, *alias.table_space(values.shape[1]), out)
+    size = values.shape[1]
+    return alias.build_and_draw(values, law, streams, alias.are_few(out.shape[1], size), *alias.table_space(size), out)

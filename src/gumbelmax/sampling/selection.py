@@ -2,20 +2,19 @@
 
 import math
 from functools import lru_cache, reduce
-from itertools import groupby, pairwise
+from itertools import groupby
 from operator import or_
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import streams_from
-from gumbelmax.kernels import full_sort, screened, short_rows
+from gumbelmax.kernels import screened, short_rows
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys, ranks_in_groups
+from gumbelmax.sampling.sorting import by_sorting
 from gumbelmax.sampling.tiles import Tile, cut, over_rows, splits_rows
 from gumbelmax.threads import run_all, threads_for
 
@@ -144,42 +143,3 @@ def contenders(
 
     found, statuses = zip(*run_all(work, tiles, threads), strict=True)
     return found, reduce(or_, statuses)
-
-
-def by_sorting(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
-    rows, size, mask = batch.rows, batch.size, full_sort.position_mask(batch.size)
-    values = batch.tile(0, rows, 0, size)
-    packed, tied = np.empty((rows, size), np.int64), np.zeros((rows, size), np.bool_)
-
-    def pack(tile: Tile) -> int:
-        part, noise = slice(tile.start, tile.stop), streams_from(streams, tile.start, tile.stop)
-        return full_sort.pack(values[part], batch.law, noise, tile.first, tile.last, mask, packed[part])
-
-    def order(tile: Tile) -> int:
-        part = slice(tile.start, tile.stop)
-        _sort_front(packed[part], k, max(1, threads // rows))
-        return full_sort.unpack(packed[part], k, mask, tied[part])
-
-    if any(run_all(pack, cut(rows, size, threads), threads)):
-        return packed, BAD_VALUE
-    status = reduce(or_, run_all(order, cut(rows, size, threads, whole_rows=True), threads))
-    if status & full_sort.TIED:
-        places = np.flatnonzero(tied)
-        tied_rows, positions = places // size, packed.ravel()[places]
-        keys = exact_keys(batch.take(tied_rows, positions), batch.law, streams, tied_rows, positions)
-        packed.ravel()[places] = positions[draw_order(keys, positions, groups=tied_rows if rows > 1 else None)]
-    return packed if k == size else packed[:, :k].copy(), status & TOO_FEW
-
-
-def _sort_front(packed: NDArray[Any], k: int, threads: int) -> None:
-    """Put each row's k smallest first, in order. Threads sort stretches that partitions have made independent."""
-    if 4 * k < 3 * packed.shape[1] and packed.shape[1] > 256:
-        packed.partition(k)
-        packed = packed[:, :k]
-    if threads == 1:
-        return packed.sort()
-    parts = [packed]
-    while len(parts) < threads and parts[0].shape[1] > 2**14:
-        run_all(lambda part: part.partition(part.shape[1] // 2), parts, threads)
-        parts = [part[:, a:b] for part in parts for a, b in pairwise((0, part.shape[1] // 2, None))]
-    run_all(lambda part: part.sort(), parts, threads)

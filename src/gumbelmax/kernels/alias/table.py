@@ -20,7 +20,6 @@ from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW, Law
 _FULL = 2**63 - 1
 _BATCH = 16 * WIDTH  # draws whose table lookups are in flight together
 _ROWS_AHEAD = 8  # a short row takes so many branches that the CPU cannot look ahead to the next
-COLUMNS_FOR_A_DRAW = 80  # building this many takes about as long as foreseeing one draw
 
 
 class Table(NamedTuple):
@@ -30,6 +29,11 @@ class Table(NamedTuple):
     has_masked: Any
     entries: Any
     items: Any
+
+
+def are_few(draws: int, size: int) -> bool:
+    """Whether foreseeing beats building. A draw costs as much as 80 columns, and more once they outgrow the caches."""
+    return draws <= 2 + min(size // 80, 20_000)
 
 
 def table_space(size: int) -> tuple[IntegerRows, IntegerRows]:
@@ -184,7 +188,7 @@ def draw(entries: IntegerRows, items: IntegerRows, streams: Streams, first: int,
 
 @kernel
 def build_and_draw(
-    values: ValueRows, law: Law, streams: Streams, entries: IntegerRows, items: IntegerRows, out: IntegerRows
+    values: ValueRows, law: Law, streams: Streams, few: bool, entries: IntegerRows, items: IntegerRows, out: IntegerRows
 ) -> int:
     """Draw from a table of each row's own; a row with nothing to draw gets -1s. Return a status."""
     status, size, count = 0, values.shape[1], out.shape[1]
@@ -199,8 +203,8 @@ def build_and_draw(
                 drawn[at] = -1
             continue
         table = Table(shares.columns, shares.columns < size, address(entries), address(items))
-        stream, are_few = stream_of(streams, row), count <= 2 + shares.columns // COLUMNS_FOR_A_DRAW
-        if not (are_few and _foresee_draws(shares, stream, table, count, drawn)):
+        stream = stream_of(streams, row)
+        if not (few and _foresee_draws(shares, stream, table, count, drawn)):
             _build(shares, table.entries)
             _draw(table, stream, 0, count, drawn)
     return status
