@@ -12,12 +12,19 @@ LAYERS = {name: depth for depth, cell in enumerate(CELLS) for name in re.findall
 SOURCES = {source: source.relative_to(PACKAGE).parts[0].removesuffix(".py") for source in PACKAGE.rglob("*.py")}
 
 
+def imported(source):
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (f"{each.name}.__init__" for each in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{each.name}" for each in node.names)
+
+
 def test_the_page_lists_every_folder():
     assert set(SOURCES.values()) - {"__init__", "__main__"} == LAYERS.keys()
 
 
 def test_imports_point_down_the_page():
     for source, own in SOURCES.items():
-        imports = (node for node in ast.walk(ast.parse(source.read_text())) if isinstance(node, ast.ImportFrom))
-        used = {node.module.split(".")[1] for node in imports if node.module.startswith("gumbelmax.")} - {own}
-        assert all(LAYERS[name] > LAYERS.get(own, -1) for name in used), source
+        used = {name.split(".")[1] for name in imported(source) if name.split(".")[0] == "gumbelmax"} - {own}
+        assert own == "__init__" or all(LAYERS[name] > LAYERS.get(own, -1) for name in used - {"__version__"}), source

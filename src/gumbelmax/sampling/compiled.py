@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import gumbelmax as gm
 from gumbelmax.arguments.devices import IN_COMPILED_CODE
 from gumbelmax.arguments.options import as_count, as_integer, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
 from gumbelmax.draws import Draws
 from gumbelmax.kernels.tokens import SETTINGS
+from gumbelmax.sampling import indices, noise, tokens
 from gumbelmax.sampling.alias import draws_from
+from gumbelmax.sampling.race import race as eager_race
 
 _WORD = 2**32  # an op's integers are signed, so a seed travels in halves
 
@@ -91,7 +92,7 @@ def _sample(
     words: Sequence[int],
 ) -> Tensor:
     law = _named(values, is_logits, heat, temperature, axis)
-    return call_with(gm.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
+    return call_with(indices.sample, tensors, words, k=k, replace=replace, fill=fill, **law).contiguous()
 
 
 @_sample.register_fake
@@ -115,7 +116,7 @@ def _race(
     tensors: Sequence[Tensor | None],
     words: Sequence[int],
 ) -> list[Tensor]:
-    draws = call_with(gm.race, tensors, words, k=k, **_named(values, is_logits, heat, temperature, axis))
+    draws = call_with(eager_race, tensors, words, k=k, **_named(values, is_logits, heat, temperature, axis))
     fields = draws.items, draws.keys, draws.log_probs, draws.threshold, draws._log_inclusion
     return [field.clone(memory_format=torch.contiguous_format) for field in fields]
 
@@ -146,7 +147,7 @@ def _sample_tokens(
     words: Sequence[int],
 ) -> Tensor:
     given = dict(zip(SETTINGS, map(_either, options, (temperature, top_k, top_p, min_p)), strict=True))
-    return call_with(gm.sample_tokens, tensors, words, logits=logits, **given)
+    return call_with(tokens.sample_tokens, tensors, words, logits=logits, **given)
 
 
 @_sample_tokens.register_fake
@@ -168,7 +169,7 @@ def sample_tokens(logits: Any, given: dict[str, Any], seed: Seed, step: Step) ->
 
 @torch.library.custom_op("gumbelmax::gumbel_noise", mutates_args=())
 def _gumbel_noise(like: Tensor, shape: Sequence[int], tensors: Sequence[Tensor | None], words: Sequence[int]) -> Tensor:
-    return call_with(gm.gumbel_noise, tensors, words, shape=shape, like=like)
+    return call_with(noise.gumbel_noise, tensors, words, shape=shape, like=like)
 
 
 @_gumbel_noise.register_fake
