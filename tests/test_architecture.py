@@ -21,10 +21,10 @@ def imported(source):
 
 
 def test_the_page_lists_every_folder():
-    assert set(SOURCES.values()) - {"__init__", "__main__"} == LAYERS.keys()
+    assert set(SOURCES.values()) - {"__main__"} == LAYERS.keys()
 
 
 def test_imports_point_down_the_page():
     for source, own in SOURCES.items():
         used = {name.split(".")[1] for name in imported(source) if name.split(".")[0] == "gumbelmax"} - {own}
-        assert own == "__init__" or all(LAYERS[name] > LAYERS.get(own, -1) for name in used - {"__version__"}), source
+        assert all(LAYERS[name] > LAYERS.get(own, -1) for name in used - {"__version__"}), source
