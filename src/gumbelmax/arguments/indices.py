@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.arguments.containers import to_numpy
-from gumbelmax.kernels import rankings
+from gumbelmax.kernels.rankings import first_fault
 
 
 class BadEntry(ValueError):
@@ -51,18 +51,12 @@ def as_items(value: Any, name: str, size: int) -> NDArray[np.int64]:
 def as_draws(value: Any, name: str, size: int) -> NDArray[np.int64]:
     """Rows of distinct items, padded at the end with -1."""
     items = as_array(value, name, "iu", "-1")
-    is_short = items.dtype == np.int64 and 0 < items.shape[-1] <= rankings.MAX_LENGTH
-    if is_short and rankings.are_valid((items := np.ascontiguousarray(items)).reshape(-1), items.shape[-1], size):
+    items = np.ascontiguousarray(items) if items.dtype == np.int64 else as_items(items, name, size)
+    if not items.size or (at := first_fault(items.ravel(), items.shape[-1], size, np.zeros(size // 64 + 1, "i8"))) < 0:
         return items
-    items = as_items(items, name, size)
-    require((items < 0) | np.logical_and.accumulate(items >= 0, -1), name, items, "no item may follow the padding -1")
-    ordered = np.sort(items)
-    if (repeats := (ordered[..., 1:] == ordered[..., :-1]) & (ordered[..., 1:] >= 0)).any():
-        *row, place = np.unravel_index(repeats.argmax(), repeats.shape)
-        item = ordered[(*row, place)]
-        second = np.flatnonzero(items[tuple(row)] == item)[1]
-        raise BadEntry(name, (*map(int, row), int(second)), f"is {item} again; no item can be drawn twice")
-    return items
+    flat = as_items(items, name, size).ravel()
+    fault = "; no item may follow the padding -1" if flat[at - 1] < 0 else " again; no item can be drawn twice"
+    raise BadEntry(name, tuple(map(int, np.unravel_index(at, items.shape))), f"is {flat[at]}{fault}")
 
 
 def as_rank_weights(value: Any) -> NDArray[np.float64]:

@@ -1,17 +1,22 @@
-"""A quick check of many short rankings."""
+"""Check rankings."""
 
-from gumbelmax.kernels.toolkit.compiling import ValueRow, kernel
-
-MAX_LENGTH = 32  # the check is quadratic
+from gumbelmax.kernels.toolkit.compiling import Integers, ValueRow, kernel
 
 
 @kernel
-def are_valid(items: ValueRow, length: int, size: int) -> bool:
-    """Whether each run of `length` holds distinct items below `size`, followed only by -1s."""
-    bad = False
+def first_fault(items: ValueRow, length: int, size: int, seen: Integers) -> int:
+    """Where a run of `length` first fails to be distinct items below `size` followed by -1s; -1 if none does.
+
+    `seen` starts as zeros, and has a bit for each item.
+    """
     for start in range(0, len(items), length):
-        for at in range(start, start + length):
-            bad |= (items[at] < -1) | (items[at] >= size)
-            for earlier in range(start, at):
-                bad |= (items[at] >= 0) & ((items[earlier] == items[at]) | (items[earlier] < 0))
-    return not bad
+        end = start
+        while end < start + length and 0 <= items[end] < size and not seen[items[end] >> 6] >> (items[end] & 63) & 1:
+            seen[items[end] >> 6] |= 1 << (items[end] & 63)
+            end += 1
+        for at in range(start, end):
+            seen[items[at] >> 6] = 0
+        for at in range(end, start + length):
+            if items[at] != -1:
+                return at
+    return -1

@@ -3,7 +3,6 @@
 Each takes the cotangent, the names of the arguments wanted, and arguments that the function has already accepted.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,11 +10,9 @@ import numpy as np
 
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.indices import as_items, as_rank_weights
-from gumbelmax.kernels.chances import orders
-from gumbelmax.kernels.values import Law
-from gumbelmax.probabilities.batches import for_rows
-from gumbelmax.probabilities.rows import MAX_RANKS, Floats, add_placements, integrate, padded_logits, rule_for
-from gumbelmax.sampling.ordering import stable_order
+from gumbelmax.draws import Floats
+from gumbelmax.probabilities.batches import as_pairs, for_rows
+from gumbelmax.probabilities.rows import MAX_RANKS, add_placements, checked_logits, integrate, log_prob_slopes
 
 Gradients = dict[str, Floats]
 
@@ -70,12 +67,6 @@ def _nanoseconds(batch: Distribution, ranks: int) -> float:
     return 8000 + 20 * batch.size + 400 * ranks**2
 
 
-def _logits(batch: Distribution, start: int, stop: int) -> Floats:
-    if (logits := padded_logits(batch, start, stop)) is None:
-        batch.refuse(0)
-    return logits
-
-
 def _through_logits(
     batch: Distribution, wanted: set[str], slopes: Callable[[Floats, slice], Floats], nanoseconds: float
 ) -> Gradients:
@@ -83,8 +74,8 @@ def _through_logits(
     gradient, by_row = np.zeros((batch.rows, batch.size)), np.zeros(batch.rows)
     temperature = batch.law.temperature
 
-    def work(start: int, stop: int) -> int:
-        logits, out = _logits(batch, start, stop), gradient[start:stop]
+    def work(start: int, stop: int) -> None:
+        logits, out = checked_logits(batch, start, stop), gradient[start:stop]
         tempered, logits = slopes(logits, slice(start, stop))[:, : batch.size], logits[:, : batch.size]
         unmasked = logits > -np.inf
         with np.errstate(over="ignore", invalid="ignore"):  # a loss may send back infinities
@@ -96,7 +87,6 @@ def _through_logits(
                 by_row[start:stop] = np.sum(out * levels, 1, where=out != 0) / -temperature
             if not batch.law.is_logits:
                 np.divide(out, readable(batch.tile(start, stop, 0, batch.size)), out=out, where=unmasked)
-        return 0
 
     if temperature and gradient.size and wanted & {batch.name, "temperature"}:  # at 0, results change only in jumps
         for_rows(work, batch.rows, batch.size, nanoseconds)
@@ -124,29 +114,23 @@ def _exposure_slopes(logits: Floats, temperature: float, rank_weights: Floats, m
 def _marked_placements(batch: Distribution, marks: Floats, ranks: int) -> Floats:
     by_row = np.zeros((batch.rows, ranks))
 
-    def work(start: int, stop: int) -> int:
+    def work(start: int, stop: int) -> None:
         items = np.broadcast_to(np.arange(batch.size), marks[start:stop].shape)
         chances = np.zeros((stop - start, batch.size * ranks))
-        add_placements(_logits(batch, start, stop), batch.law.temperature, ranks, items, chances)
+        add_placements(checked_logits(batch, start, stop), batch.law.temperature, ranks, items, chances)
         by_row[start:stop] = np.einsum("bi,bir->br", marks[start:stop], chances.reshape(*items.shape, ranks))
-        return 0
 
     if by_row.size:
         for_rows(work, batch.rows, batch.size * ranks, _nanoseconds(batch, ranks) / 4)
     return by_row.sum(0)
 
 
-def _of_outcomes(cotangent: Floats, wanted: set[str], batch: Distribution, draws: Any, *, ordered: bool) -> Gradients:
-    draws = as_items(draws, "draws", batch.size)
-    k, each = draws.shape[-1], cotangent.size // max(1, batch.rows)
-    rows = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), cotangent.shape)
-    by_row = stable_order(rows.ravel())
-    draws = np.broadcast_to(draws, (*cotangent.shape, k)).reshape(math.prod(cotangent.shape), k)[by_row]
-    cotangents, law, step = cotangent.ravel()[by_row], Law(True, batch.law.temperature), rule_for(k + 2).step
+def _of_outcomes(cotangent: Floats, wanted: set[str], batch: Distribution, given: Any, *, ordered: bool) -> Gradients:
+    draws, rows, each, _, places, nanoseconds = as_pairs(batch, given, ordered)
+    cotangents = cotangent.ravel() if places is None else cotangent.ravel()[places]
 
     def slopes(logits: Floats, part: slice) -> Floats:
-        out, pairs = np.zeros(logits.shape), slice(part.start * each, part.stop * each)
-        orders.add_gradients(logits, law, draws[pairs], cotangents[pairs], ordered, step, np.empty((2, k)), out)
-        return out
+        pairs = slice(part.start * each, part.stop * each)
+        return log_prob_slopes(logits, batch.law.temperature, rows[pairs], draws[pairs], ordered, cotangents[pairs])
 
-    return _through_logits(batch, wanted, slopes, each * (100 + 2 * batch.size + (50 if ordered else 700) * k))
+    return _through_logits(batch, wanted, slopes, 2 * each * nanoseconds)

@@ -16,8 +16,8 @@ from numpy.polynomial import chebyshev
 from scipy.integrate import quad_vec
 from scipy.optimize import brentq
 
+from gumbelmax.draws import Floats
 from gumbelmax.kernels.chances import panels
-from gumbelmax.probabilities.rows import Floats
 
 # A factor vanishes only for an item with even odds, at frequency pi. Interpolating across that is harmless in a panel
 # this narrow with more than this many items, since they make the whole product negligible there.

@@ -1,6 +1,5 @@
 """How likely a given result of the race is."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,12 +7,10 @@ from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.containers import to_caller
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.indices import as_draws
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.probabilities import gradients
-from gumbelmax.probabilities.batches import for_rows, is_recorded, recorded
-from gumbelmax.probabilities.rows import Floats, padded_logits, step_log_probs, subset_log_probs
-from gumbelmax.sampling.ordering import Positions, stable_order
+from gumbelmax.probabilities.batches import as_pairs, for_rows, is_recorded, recorded
+from gumbelmax.probabilities.rows import checked_logits, log_probs
 
 
 def ranking_log_prob(
@@ -32,10 +29,7 @@ def ranking_log_prob(
     if is_recorded(weights, logits, temperature):
         given = {"weights": weights, "logits": logits, "temperature": temperature}
         return recorded(ranking_log_prob, gradients.of_ranking, **given, ranking=ranking)
-    batch = Distribution(weights, logits, temperature)
-    return _log_probs(
-        batch, as_draws(ranking, "ranking", batch.size), "ranking", lambda *a: step_log_probs(*a).sum(1), 30
-    )
+    return _log_probs(Distribution(weights, logits, temperature), ranking, ordered=True)
 
 
 def subset_log_prob(
@@ -53,34 +47,18 @@ def subset_log_prob(
     if is_recorded(weights, logits, temperature):
         given = {"weights": weights, "logits": logits, "temperature": temperature}
         return recorded(subset_log_prob, gradients.of_subset, **given, subset=subset)
-    batch = Distribution(weights, logits, temperature)
-    return _log_probs(batch, as_draws(subset, "subset", batch.size), "subset", subset_log_probs, 400)
+    return _log_probs(Distribution(weights, logits, temperature), subset, ordered=False)
 
 
-def _log_probs(
-    batch: Distribution,
-    draws: Positions,
-    name: str,
-    compute: Callable[[Floats, float, Positions, Positions], Floats],
-    nanoseconds_each: float,
-) -> Any:
-    try:
-        shape = np.broadcast_shapes(batch.batch_shape, draws.shape[:-1])
-    except ValueError:
-        raise ValueError(f"{name} has shape {draws.shape}, which does not fit a batch of {batch.batch_shape}") from None
-    rows = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).ravel()
-    k = draws.shape[-1]
-    draws, out = np.broadcast_to(draws, (*shape, k)).reshape(len(rows), k), np.empty(len(rows))
-    by_row = stable_order(rows)
+def _log_probs(batch: Distribution, given: Any, ordered: bool) -> Any:
+    draws, rows, each, shape, places, nanoseconds = as_pairs(batch, given, ordered)
+    found = np.empty(len(rows))
 
-    def work(start: int, stop: int) -> int:
-        pairs = by_row[start:stop]
-        first = int(rows[pairs[0]])
-        if (logits := padded_logits(batch, first, int(rows[pairs[-1]]) + 1)) is None:
-            return BAD_VALUE
-        out[pairs] = compute(logits, batch.law.temperature, rows[pairs] - first, np.ascontiguousarray(draws[pairs]))
-        return 0 if logits.max(1, initial=-np.inf).min() > -np.inf else TOO_FEW
+    def work(start: int, stop: int) -> None:
+        logits = checked_logits(batch, start // each, (stop - 1) // each + 1, BAD_VALUE | TOO_FEW)
+        found[start:stop] = log_probs(logits, batch.law.temperature, rows[start:stop], draws[start:stop], ordered)
 
-    if for_rows(work, len(rows), batch.size, 100 + batch.size + nanoseconds_each * k):
-        batch.refuse(1)
-    return to_caller(out.reshape(shape), batch.device)
+    for_rows(work, len(rows), batch.size // max(1, each) + 2 * draws.shape[1], nanoseconds)
+    if places is not None:
+        found[places] = found.copy()
+    return to_caller(found.reshape(shape), batch.device)

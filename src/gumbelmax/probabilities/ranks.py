@@ -11,10 +11,10 @@ from gumbelmax.arguments.containers import to_caller
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.indices import as_items, as_rank_weights
 from gumbelmax.arguments.options import as_count
-from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
+from gumbelmax.draws import Floats
 from gumbelmax.probabilities import gradients
 from gumbelmax.probabilities.batches import for_rows, is_recorded, recorded
-from gumbelmax.probabilities.rows import MAX_RANKS, Floats, add_placements, padded_logits
+from gumbelmax.probabilities.rows import MAX_RANKS, add_placements, checked_logits
 from gumbelmax.sampling.ordering import Positions
 
 _LARGE_K = 200
@@ -137,11 +137,6 @@ def _ranks(batch: Distribution, k: int, allow_short: bool) -> int:
     return min(k, batch.size)
 
 
-def _conclude(batch: Distribution, k: int, status: int, allow_short: bool) -> None:
-    if status & BAD_VALUE or (status and not allow_short):
-        batch.refuse(0 if allow_short else k, _REMEDY)
-
-
 def _placements(
     batch: Distribution, k: int, ranks: int, items: Positions | None, rank_weights: Floats | None, allow_short: bool
 ) -> Floats:
@@ -155,13 +150,13 @@ def _placements(
     out = np.zeros((batch.rows, wanted.shape[1] * (ranks if rank_weights is None else 1)))
     weighting = () if rank_weights is None else (rank_weights,)
 
-    def work(start: int, stop: int) -> int:
-        if (logits := padded_logits(batch, start, stop)) is None:
-            return BAD_VALUE
-        part = slice(start, stop)
-        return ranks and add_placements(logits, batch.law.temperature, ranks, wanted[part], out[part], *weighting)
+    def work(start: int, stop: int) -> None:
+        logits, part = checked_logits(batch, start, stop), slice(start, stop)
+        is_short = ranks and add_placements(logits, batch.law.temperature, ranks, wanted[part], out[part], *weighting)
+        if is_short and not allow_short:
+            batch.refuse(k, _REMEDY)
 
-    _conclude(batch, k, for_rows(work, batch.rows, batch.size, 2000 + 5 * batch.size + 100 * ranks**2), allow_short)
+    for_rows(work, batch.rows, batch.size, 2000 + 5 * batch.size + 100 * ranks**2)
     return out
 
 
@@ -170,15 +165,11 @@ def _large_inclusions(batch: Distribution, k: int, allow_short: bool) -> Floats:
 
     out = np.empty((batch.rows, batch.size))
 
-    def work(start: int, stop: int) -> int:
-        if (logits := padded_logits(batch, start, stop)) is None:
-            return BAD_VALUE
-        status = 0
-        for row, target in zip(logits[:, : batch.size], out[start:stop], strict=True):
-            unmasked = np.count_nonzero(row > -np.inf)
+    def work(start: int, stop: int) -> None:
+        for row, target in zip(checked_logits(batch, start, stop)[:, : batch.size], out[start:stop], strict=True):
+            if (unmasked := np.count_nonzero(row > -np.inf)) < k and not allow_short:
+                batch.refuse(k, _REMEDY)
             target[:] = row > -np.inf if unmasked <= k else large_k.inclusion(row, batch.law.temperature, k)
-            status |= TOO_FEW if unmasked < k else 0
-        return status
 
-    _conclude(batch, k, for_rows(work, batch.rows, batch.size, 1e7), allow_short)
+    for_rows(work, batch.rows, batch.size, 1e7)
     return out

@@ -1,22 +1,19 @@
 """Probabilities for rows of float64 logits, on one thread. The public functions and policy evaluation share these."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import gammainccinv, gammaln, loggamma
 
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.kernels.chances import orders, placement
+from gumbelmax.draws import Floats as Floats
+from gumbelmax.kernels.chances import orders, outsiders, placement, sets
 from gumbelmax.kernels.chances.counts import odds_series
 from gumbelmax.kernels.chances.logits import fill_logits
-from gumbelmax.kernels.clocks import BLOCK
-from gumbelmax.kernels.values import TOO_FEW, Law
+from gumbelmax.kernels.toolkit.lanes import WIDTH
+from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.sampling.ordering import Positions
-
-Floats = NDArray[np.float64]
 
 MAX_RANKS = 5000
 _TOLERANCE = 1e-11  # for each of a rule's three errors: its step, and its two ends
@@ -35,10 +32,16 @@ def _offsets(padded_size: int, k: int, marked: bool) -> Positions:
     return np.cumsum([0, *placement.space_sizes(padded_size, k, marked)])
 
 
-def padded_logits(batch: Distribution, start: int, stop: int) -> Floats | None:
-    """Some rows as the kernels take them; None if they have a bad value."""
-    logits = np.empty((stop - start, -(-batch.size // BLOCK) * BLOCK))
-    return None if fill_logits(batch.tile(start, stop, 0, batch.size), batch.law, logits) else logits
+def padded_logits(batch: Distribution, start: int, stop: int, faults: int = BAD_VALUE) -> Floats | None:
+    """Some rows as the kernels take them; None if their status has one of these faults."""
+    logits = np.empty((stop - start, -(-batch.size // WIDTH) * WIDTH))
+    return None if fill_logits(batch.tile(start, stop, 0, batch.size), batch.law, logits) & faults else logits
+
+
+def checked_logits(batch: Distribution, start: int, stop: int, faults: int = BAD_VALUE) -> Floats:
+    if (logits := padded_logits(batch, start, stop, faults)) is None:
+        batch.refuse(1)
+    return logits
 
 
 def frozen_order(logits: Floats, k: int) -> Positions:
@@ -76,20 +79,43 @@ def integrate(
     )
 
 
+def _scored(
+    logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool, with_slopes: bool = False
+) -> tuple[Floats, Floats, Floats]:
+    """The draws' log-chances, their summaries, and the members' slopes or else the steps of rankings."""
+    own, slopes, out = np.empty(draws.shape), np.empty(draws.shape), np.empty(len(rows))
+    outsiders.set_aside(logits, temperature, rows, draws, own, summaries := np.empty((len(rows), outsiders.COLUMNS)))
+    if not ordered:
+        step = rule_for(draws.shape[1] + 1 + with_slopes).step
+        sets.log_probs(own, summaries, temperature, step, with_slopes, slopes, out)
+    else:
+        orders.to_steps(own, summaries, temperature, slopes, out)
+        if with_slopes:
+            orders.to_slopes(own, summaries, slopes)
+    return out, summaries, slopes if with_slopes else own
+
+
 def step_log_probs(logits: Floats, temperature: float, rows: Positions, rankings: Positions) -> Floats:
-    """The log-chance of each draw given those before it; 0 for padding."""
-    if not temperature:
-        return np.where((rankings == frozen_order(logits, rankings.shape[1])[rows]) | (rankings < 0), 0.0, -np.inf)
-    steps = np.zeros(rankings.shape)
-    orders.step_log_probs(logits, Law(True, temperature), rows, rankings, steps)
-    return steps
+    """The log-chance of each draw given those before it; 0 for padding. `rows` are as in `outsiders.set_aside`."""
+    if temperature:
+        return _scored(logits, temperature, rows, rankings, True)[2]
+    first = frozen_order(logits, rankings.shape[1])[rows - rows[:1]]
+    return np.where((rankings == first) | (rankings < 0), 0.0, -np.inf)
 
 
-def subset_log_probs(logits: Floats, temperature: float, rows: Positions, subsets: Positions) -> Any:
-    k = subsets.shape[1]
-    if not temperature:
-        first = np.where(subsets < 0, -1, frozen_order(logits, k)[rows])
-        return np.where((np.sort(first) == np.sort(subsets)).all(1), 0.0, -np.inf)
-    out = np.empty(len(rows))
-    orders.subset_log_probs(logits, Law(True, temperature), rows, subsets, rule_for(k + 1).step, np.empty(k), out)
+def log_probs(logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool) -> Floats:
+    """The log-chances of rankings, or of sets."""
+    if temperature:
+        return _scored(logits, temperature, rows, draws, ordered)[0]
+    first = np.where(draws < 0, -1, frozen_order(logits, draws.shape[1])[rows - rows[:1]])
+    return np.where((first == draws if ordered else np.sort(first) == np.sort(draws)).all(1), 0.0, -np.inf)
+
+
+def log_prob_slopes(
+    logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool, cotangents: Floats
+) -> Floats:
+    """The gradient of `cotangents @ log_probs(...)` in the tempered logits. Impossible draws add nothing."""
+    found, summaries, slopes = _scored(logits, temperature, rows, draws, ordered, with_slopes=True)
+    out, cotangents = np.zeros(logits.shape), np.where(found > -np.inf, cotangents, np.float64(0))
+    outsiders.add_gradients(logits, temperature, rows, draws, summaries, slopes, cotangents, out)
     return out
