@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def inclusion_probabilities(
     ranks = _ranks(batch, k, allow_short)
     if ranks <= _LARGE_K or not batch.law.temperature:
         chances = _placements(batch, k, ranks, None, np.ones(ranks), allow_short)
-        if len(whole := np.flatnonzero((chances > 0).sum(1) <= k)):  # nothing can be left out
+        if ranks == batch.size or np.count_nonzero(chances) < chances.size:
+            whole = (chances > 0).sum(1) <= k  # nothing can be left out
             chances[whole] = chances[whole] > 0
     else:
         chances = _large_inclusions(batch, k, allow_short)
@@ -92,7 +94,7 @@ def placement_probabilities(
         )
     ranks = _ranks(batch, k, allow_short)
     chances = _placements(batch, k, ranks, chosen, None, allow_short).reshape(*shape[:-1], ranks)
-    np.clip(chances, 0.0, 1.0, out=chances)
+    chances.clip(0.0, 1.0, out=chances)
     if ranks < k:
         chances = np.pad(chances, [(0, 0)] * (chances.ndim - 1) + [(0, k - ranks)])
     return to_caller(chances, batch.device)
@@ -124,6 +126,7 @@ def exposure(
     return batch.per_draw(_placements(batch, len(by_rank), ranks, None, by_rank[:ranks], allow_short))
 
 
+@cache
 def _memory() -> float:
     try:
         return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")

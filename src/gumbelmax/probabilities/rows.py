@@ -11,6 +11,7 @@ from gumbelmax.draws import Floats as Floats
 from gumbelmax.kernels.chances import orders, outsiders, placement, sets
 from gumbelmax.kernels.chances.counts import odds_series
 from gumbelmax.kernels.chances.logits import fill_logits
+from gumbelmax.kernels.chances.workspace import offsets_for
 from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.kernels.values import BAD_VALUE, TOO_FEW
 from gumbelmax.sampling.ordering import Positions
@@ -25,11 +26,6 @@ def rule_for(shape: int) -> placement.Rule:
     """By Poisson summation, the trapezoid rule errs on a Gamma density by 2 |Γ(shape + 2πi / step)| / Γ(shape)."""
     frequency = brentq(lambda y: loggamma(shape + 1j * y).real - gammaln(shape) - np.log(_TOLERANCE / 2), 1e-3, 1e9)
     return placement.Rule(2 * np.pi / frequency, np.log(_TOLERANCE), np.log(gammainccinv(shape, _TOLERANCE)))
-
-
-@lru_cache(maxsize=256)
-def _offsets(padded_size: int, k: int, marked: bool) -> Positions:
-    return np.cumsum([0, *placement.space_sizes(padded_size, k, marked)])
 
 
 def padded_logits(batch: Distribution, start: int, stop: int, faults: int = BAD_VALUE) -> Floats | None:
@@ -72,7 +68,7 @@ def integrate(
 ) -> int:
     """Run `placement.placements`, at a positive temperature."""
     marked = len(marks) > 0
-    offsets, rule = _offsets(logits.shape[1], k, marked), rule_for(k + marked)
+    offsets, rule = offsets_for(logits.shape[1], k, marked), rule_for(k + marked)
     workspace = np.empty(offsets[-1])
     return placement.placements(
         logits, temperature, k, items, rank_weights, marks, rule, odds_series(), workspace, offsets, out

@@ -19,6 +19,7 @@ from gumbelmax.kernels.toolkit.tracing import above, added, each_lane, load, mul
 
 # Light items, of at most 1 / (LIGHT * k) of the weight outside the k - 1 heaviest, act through this many power sums.
 LIGHT, DEGREE = 4.0, 16
+TERMS = DEGREE + 1
 # The floats of a heavy item's clock: the chances that it has rung and has not, its density times the rule's widths,
 # and its density times its mark.
 CLOCK = 4 * WIDTH
@@ -28,10 +29,10 @@ _NEGLIGIBLE, _HUGE = 1e-305, 2.0**100
 @cache
 def odds_series() -> Any:
     """`(-expm1(y)) ** m` is the sum over d of `series[m, d] * y ** d`."""
-    odds = [0, *(-1 / math.factorial(power) for power in range(1, DEGREE + 1))]
-    series = np.eye(DEGREE + 1)
-    for m in range(1, DEGREE + 1):
-        series[m] = np.convolve(series[m - 1], odds)[: DEGREE + 1]
+    odds = [0, *(-1 / math.factorial(power) for power in range(1, TERMS))]
+    series = np.eye(TERMS)
+    for m in range(1, TERMS):
+        series[m] = np.convolve(series[m - 1], odds)[:TERMS]
     return series
 
 
@@ -79,7 +80,7 @@ def times_at(log_times: Lanes) -> Lanes:
 
 @traced
 def _power_scratch() -> tuple[Pointer, Pointer]:
-    return scratch(np.float64, (DEGREE + 1) * WIDTH), scratch(np.float64, (DEGREE + 1) * WIDTH)
+    return scratch(np.float64, TERMS * WIDTH), scratch(np.float64, TERMS * WIDTH)
 
 
 @traced
@@ -97,13 +98,13 @@ def count_of_light(sums: Address, series: Address, times: Vector, limit: int, ra
     """
     powers, odds_sums = _power_scratch()
     power = each_lane(1.0)
-    for d in range(1, DEGREE + 1):
+    for d in range(1, TERMS):
         power = multiplied(power, times)
         store(powers, d * WIDTH, multiplied(power, sums[d]))
-    for m in range(1, min(limit, DEGREE + 1)):
+    for m in range(1, min(limit, TERMS)):
         total = each_lane(0.0)
-        for d in range(m, DEGREE + 1):
-            total = added(total, multiplied(load(powers, d * WIDTH), -series[m * (DEGREE + 1) + d]))
+        for d in range(m, TERMS):
+            total = added(total, multiplied(load(powers, d * WIDTH), -series[m * TERMS + d]))
         store(odds_sums, m * WIDTH, total)
     log_scale = multiplied(times, -sums[1])
     scale, length = times_at(log_scale), 1
@@ -135,13 +136,13 @@ def mark_light(count: Address, length: int, sums: Address, series: Address, time
     """
     powers, factors = _power_scratch()
     power = each_lane(1.0)
-    for d in range(DEGREE + 1):
+    for d in range(TERMS):
         power = multiplied(power, times)
         store(powers, d * WIDTH, multiplied(power, sums[d]))
-    for m in range(min(length, DEGREE + 1)):
+    for m in range(min(length, TERMS)):
         total = each_lane(0.0)
-        for d in range(m, DEGREE + 1):
-            total = added(total, multiplied(load(powers, d * WIDTH), series[m * (DEGREE + 1) + d]))
+        for d in range(m, TERMS):
+            total = added(total, multiplied(load(powers, d * WIDTH), series[m * TERMS + d]))
         store(factors, m * WIDTH, total)
     for r in range(length):
         total = each_lane(0.0)

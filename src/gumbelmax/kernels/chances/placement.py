@@ -17,14 +17,15 @@ import numpy as np
 
 from gumbelmax.kernels.chances.counts import (
     CLOCK,
-    DEGREE,
-    LIGHT,
+    TERMS,
     count_of_light,
     mark_light,
     set_clock,
     times_at,
     with_marked_clock,
 )
+from gumbelmax.kernels.chances.splitting import find_top, split, sum_marks
+from gumbelmax.kernels.chances.workspace import Space, carve
 from gumbelmax.kernels.toolkit.compiling import (
     Address,
     FloatRows,
@@ -35,15 +36,13 @@ from gumbelmax.kernels.toolkit.compiling import (
     helper,
     kernel,
 )
-from gumbelmax.kernels.toolkit.elementary import exp, polynomial
-from gumbelmax.kernels.toolkit.heaps import replace_least
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, minimum, scratch, where
+from gumbelmax.kernels.toolkit.elementary import polynomial
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, scratch
 from gumbelmax.kernels.toolkit.tracing import (
     above,
     added,
     address,
     after,
-    as_integers,
     each_lane,
     load,
     lowest_bit,
@@ -54,8 +53,7 @@ from gumbelmax.kernels.toolkit.tracing import (
 )
 from gumbelmax.kernels.values import TOO_FEW
 
-_WIDEST_GAP = 650.0  # an order that crosses a wider gap between logits has a chance below 1e-270, so gaps are cut to it
-_TERMS = DEGREE + 1
+_TAIL = 28.0
 
 
 class Rule(NamedTuple):
@@ -66,145 +64,9 @@ class Rule(NamedTuple):
     latest: float
 
 
-class Space(NamedTuple):
-    weights: Any  # each item's as a share of R; 0 for heavy items
-    slots: Any  # where in the output each item belongs, or -1
-    top: Any  # the k largest logits, rising
-    levels: Any  # their log-weights
-    rests: Any  # the log of the weight of each, and of all below it
-    heavy: Any
-    heavy_levels: Any
-    open_slots: Any  # of the wanted heavy items whose clocks are in doubt at the present times
-    clocks: Any
-    moments: Any
-    marked_sums: Any
-    counts: Any
-
-
-def space_sizes(padded_size: int, k: int, marked: bool) -> list[int]:
-    heavy = min(padded_size, int((LIGHT + 1) * k) + 1)
-    return (
-        [padded_size] * 2
-        + [k] * 3
-        + [heavy] * 3
-        + [CLOCK * (heavy + 1), _TERMS * k, _TERMS, (heavy.bit_length() + 2) * k * WIDTH * (1 + marked)]
-    )
-
-
-@traced
-def _carve(start: Pointer, offsets: Pointer) -> Space:
-    space = Space(*(start + (offsets + field).load() for field in range(len(Space._fields))))
-    return space._replace(**{name: as_integers(getattr(space, name)) for name in ("slots", "heavy", "open_slots")})
-
-
 @traced
 def _small_scratch() -> tuple[Pointer, ...]:
-    return scratch(np.float64, _TERMS), scratch(np.float64, WIDTH), scratch(np.float64, WIDTH), scratch(np.int64, 64)
-
-
-@traced
-def _weights(logits: Lanes, base: Lanes, coldness: Lanes) -> tuple[Lanes, Lanes]:
-    weights = exp(minimum((logits - base) * coldness, 100.0))
-    return weights, minimum(weights, 1.0)
-
-
-@traced
-def _no_powers() -> tuple[Lanes, ...]:
-    return (constant([0.0] * (WIDTH // 2), np.float64),) * DEGREE
-
-
-@traced
-def _keep_light(
-    weights: Pointer, scale: Lanes, limit: Lanes, sums: tuple[Lanes, ...]
-) -> tuple[Lanes, tuple[Lanes, ...]]:
-    """Rescale WIDTH weights, zero the heavy ones and return them as bits, and add up the powers of the others."""
-    shares = weights.load(WIDTH) * scale
-    light = where(shares > limit, 0.0, shares)
-    weights.store(light)
-    base = where(light > 1e-18, light, 0.0)  # subnormal powers would only cost time
-    powers = [base]
-    for power in range(2, DEGREE + 1):
-        powers.append(powers[power // 2 - 1] * powers[(power + 1) // 2 - 1])
-    powers[0] = light
-    totals = (total + power.reduce(Lanes.__add__, WIDTH // 2) for total, power in zip(sums, powers, strict=True))
-    return (shares > limit).bitmask(), tuple(totals)
-
-
-@traced
-def _store_sums(sums: tuple[Lanes, ...], out: Pointer) -> None:
-    for power, total in enumerate(sums):
-        (out + power).store(summed(total))
-
-
-@helper
-def _find_top(logits: Address, size: int, k: int, space: Space) -> int:
-    """Put the k largest logits in rising order; return how many of them there are, if fewer are unmasked."""
-    heap, least = space.levels, -np.inf
-    for at in range(k):
-        heap[at] = least
-    for start in range(0, size, WIDTH):
-        flags = above(load(logits, start), least)
-        while flags:
-            logit, flags = logits[start + lowest_bit(flags)], flags & (flags - 1)
-            if logit > least:
-                least = replace_least(heap, k, logit)
-    count = 0
-    for _ in range(k):
-        space.top[count], count = least, count + (least > -np.inf)
-        least = replace_least(heap, k, np.inf)
-    return count
-
-
-@helper
-def _split(logits: Address, size: int, k: int, coldness: float, space: Space, sums: Address) -> int:
-    """Find the light items' weights and power sums, and the heavy items and their log-weights. Return how many."""
-    base, capped = space.top[0], each_lane(0.0)
-    for at in range(0, size, WIDTH):
-        weights, at_most_one = _weights(load(logits, at), base, coldness)
-        store(space.weights, at, weights)
-        capped = added(capped, at_most_one)
-    rest = summed(capped) - (k - 1)  # each of the k - 1 heaviest was capped at exactly 1
-    space.levels[0], space.rests[0] = -math.log(rest), 0.0
-    for at in range(1, k):
-        level = space.levels[at] = space.levels[at - 1] + min(
-            _WIDEST_GAP, (space.top[at] - space.top[at - 1]) * coldness
-        )
-        space.rests[at] = max(level, space.rests[at - 1]) + math.log1p(math.exp(-abs(level - space.rests[at - 1])))
-    count, powers = 0, _no_powers()
-    for at in range(0, size, WIDTH):
-        flags, powers = _keep_light(after(space.weights, at), 1 / rest, 1 / (LIGHT * k), powers)
-        while flags:
-            item, flags = at + lowest_bit(flags), flags & (flags - 1)
-            low, high = 0, k - 1
-            while logits[item] > base and low < high:
-                middle = (low + high) // 2
-                low, high = (middle + 1, high) if space.top[middle] < logits[item] else (low, middle)
-            space.heavy[count] = item
-            space.heavy_levels[count] = space.levels[low] + min(0.0, (logits[item] - base) * coldness)
-            count += 1
-    _store_sums(powers, after(sums, 1))
-    return count
-
-
-@traced
-def _no_marked_powers() -> tuple[Lanes, ...]:
-    return _no_powers()[:1] * _TERMS
-
-
-@traced
-def _with_marked_powers(weights: Lanes, marks: Lanes, sums: tuple[Lanes, ...]) -> tuple[Lanes, ...]:
-    terms, base = [where(weights > 0, weights * marks, 0.0)], where(weights > 1e-15, weights, 0.0)
-    for _ in range(DEGREE):
-        terms.append(terms[-1] * base)
-    return tuple(total + term.reduce(Lanes.__add__, WIDTH // 2) for total, term in zip(sums, terms, strict=True))
-
-
-@helper
-def _sum_marks(marks: Address, size: int, space: Space) -> None:
-    sums = _no_marked_powers()
-    for at in range(0, size, WIDTH):
-        sums = _with_marked_powers(load(space.weights, at), load(marks, at), sums)
-    _store_sums(sums, space.marked_sums)
+    return scratch(np.float64, TERMS), scratch(np.float64, WIDTH), scratch(np.float64, WIDTH), scratch(np.int64, 64)
 
 
 class Job(NamedTuple):
@@ -222,12 +84,27 @@ class Job(NamedTuple):
 
 
 @helper
+def _ranks_reached(log_expected: float, k: int) -> int:
+    """How many ranks need terms at a time when the total weight times that time has this logarithm.
+
+    In any order, the count of rung clocks is below a Poisson count of that mean. So by Bernstein's inequality each
+    entry of a later rank has under exp(-_TAIL) of its chance before then.
+    """
+    expected = math.exp(min(log_expected, 20.0))
+    return min(k, int(expected + _TAIL / 3 + math.sqrt(_TAIL**2 / 9 + 2 * _TAIL * expected)) + 1)
+
+
+@helper
 def _integrate(job: Job, space: Space, log_times: Address, widths: Vector, lengths: Address) -> None:
     """Add the terms of WIDTH rising times to the heavy items' results and to the light items' moments."""
     certain = 0
     for at in range(job.heavy):
         certain += space.heavy_levels[at] + log_times[0] > 6.6  # its chance of silence has underflowed
-    limit, stride, apart = job.k - certain, job.k * WIDTH + job.apart, job.apart
+    limit, stride, apart = (
+        _ranks_reached(log_times[WIDTH - 1] + space.rests[job.k - 1], job.k) - certain,
+        job.k * WIDTH + job.apart,
+        job.apart,
+    )
     if limit <= 0:
         return
     whole, times = after(space.counts, stride), times_at(load(log_times, 0))
@@ -275,10 +152,10 @@ def _integrate(job: Job, space: Space, log_times: Address, widths: Vector, lengt
         length, whole = lengths[depths], after(whole, depths * stride)
         if wanted:
             length = with_marked_clock(whole, length, limit, after(space.clocks, (wanted - 1) * CLOCK), whole, apart)
-        for d in range(_TERMS):
+        for d in range(TERMS):
             widths = multiplied(widths, times)
             for r in range(length):
-                space.moments[(certain + r) * _TERMS + d] += summed(multiplied(load(whole, apart + r * WIDTH), widths))
+                space.moments[(certain + r) * TERMS + d] += summed(multiplied(load(whole, apart + r * WIDTH), widths))
 
 
 @helper
@@ -309,7 +186,7 @@ def _sweep(job: Job, space: Space, rule: Rule) -> None:
 
 @traced
 def _series_at(weights: Lanes, terms: Pointer) -> Lanes:
-    return weights * polynomial(weights, [(terms + d).load() for d in range(_TERMS)])
+    return weights * polynomial(weights, [(terms + d).load() for d in range(TERMS)])
 
 
 @helper
@@ -317,23 +194,23 @@ def _finish_light(job: Job, space: Space, size: int) -> None:
     """A light item leaves the count by division, which is a power series in its weight."""
     terms = space.moments
     for r in range(job.k - 1, -1, -1):
-        for d in range(1, _TERMS):
+        for d in range(1, TERMS):
             total = 0.0
             for m in range(1, min(r, d) + 1):
-                total += job.series[m * _TERMS + d] * terms[(r - m) * _TERMS + d]
-            terms[r * _TERMS + d] = total
+                total += job.series[m * TERMS + d] * terms[(r - m) * TERMS + d]
+            terms[r * TERMS + d] = total
     if not job.width:
-        for d in range(_TERMS):
+        for d in range(TERMS):
             total = 0.0
             for r in range(job.k):
-                total += job.rank_weights[r] * terms[r * _TERMS + d]
+                total += job.rank_weights[r] * terms[r * TERMS + d]
             terms[d] = total
     _, results, _, _ = _small_scratch()
     for start in range(0, size, WIDTH):
         weights = load(space.weights, start)
         flags = above(weights, 0.0) & above(load(space.slots, start), -1)
         for r in range((job.k if job.width else 1) if flags else 0):
-            store(results, 0, _series_at(weights, after(terms, r * _TERMS)))
+            store(results, 0, _series_at(weights, after(terms, r * TERMS)))
             left = flags
             while left:
                 lane, left = lowest_bit(left), left & (left - 1)
@@ -361,12 +238,12 @@ def placements(
     With `marks` shaped like `logits`, item j gets the sum over items i of `marks[i]` times the density of their ringing
     together, under the rank weight of how many others have rung. The term for i = j is some multiple of the mark.
     """
-    space, size, status = _carve(address(workspace), address(offsets)), logits.shape[1], 0
+    space, size, status = carve(workspace, offsets), logits.shape[1], 0
     sums, width = _small_scratch()[0], 0 if len(rank_weights) else k
     for at in range(size):
         space.slots[at] = -1
     for row in range(len(logits)):
-        ranks, wanted = _find_top(address(logits, row), size, k, space), address(items, row)
+        ranks, wanted = find_top(address(logits, row), size, k, space), address(items, row)
         if ranks < k:
             status = TOO_FEW
         if not ranks:
@@ -374,12 +251,12 @@ def placements(
         for slot in range(items.shape[1]):
             if wanted[slot] >= 0:
                 space.slots[wanted[slot]] = slot
-        for at in range(_TERMS * ranks):
+        for at in range(TERMS * ranks):
             space.moments[at] = 0.0
-        heavy = _split(address(logits, row), size, ranks, 1 / temperature, space, sums)
+        heavy = split(address(logits, row), size, ranks, 1 / temperature, space, sums)
         apart, marked = ranks * WIDTH if len(marks) else 0, address(marks, row)
         if apart:
-            _sum_marks(marked, size, space)
+            sum_marks(marked, size, space)
         job = Job(ranks, heavy, sums, address(series), address(rank_weights), width, marked, apart, address(out, row))
         _sweep(job, space, rule)
         _finish_light(job, space, size)
