@@ -65,6 +65,17 @@ def test_exposure_of_light_and_heavy_items_has_the_slope_of_its_values(size, k, 
     np.testing.assert_allclose(got, np.array([1, -8, 8, -1]) @ around / 24e-3, rtol=1e-6, atol=1e-8)
 
 
+@pytest.mark.parametrize("lead", [0, 9, 200])
+@pytest.mark.parametrize(("function", "name"), [(gm.ranking_log_prob, "ranking"), (gm.subset_log_prob, "subset")])
+def test_draws_that_share_a_long_row_get_what_each_would_alone(function, name, lead):
+    rng = np.random.default_rng(0)
+    logits, cotangent = leaf(rng.normal(size=(2, 300)) + np.r_[lead, [0] * 298, -np.inf]), torch.ones(6, 2).cumsum(0)
+    draws = np.array([[0, -1, -1], [5, 6, 7], [0, 5, 9], [5, 299, 1], [8, 0, -1], [7, 5, 2]])[:, None]
+    shared, alone = (function(logits=given, **{name: draws}) for given in (logits, logits.expand(6, 2, 300)))
+    torch.testing.assert_close(shared, alone, rtol=1e-13, atol=1e-13 * (name == "subset"))
+    torch.testing.assert_close(*(grad(found, logits, cotangent) for found in (shared, alone)), rtol=1e-11, atol=0)
+
+
 def test_a_nearly_certain_item_keeps_its_tiny_gradient():
     logits = leaf([200.0, 0.0])
     (got,) = grad(gm.exposure(logits=logits, rank_weights=[1.0])[0], logits)

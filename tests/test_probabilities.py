@@ -206,6 +206,17 @@ def test_batches_padding_tensors_and_temperature(dtype):
     assert (log_probs[1] == -np.inf).all()
 
 
+@given(st.lists(st.integers(-2, 130), max_size=40), st.integers(0, 3))
+def test_a_ranking_is_refused_at_its_first_fault_exactly_when_it_is_outside_the_support(items, padding):
+    ranking, law = np.array(items + [-1] * padding, np.int64), gm.torch.PlackettLuce(np.ones(130))
+    faults = [at for at in range(len(ranking)) if not law.support.check(torch.tensor(ranking[: at + 1]))]
+    if not faults:
+        assert gm.ranking_log_prob(np.ones(130), ranking=[ranking, ranking]).max() > -np.inf
+        return
+    with pytest.raises(ValueError, match=rf"ranking\[1, {faults[0]}\] is {ranking[faults[0]]}"):
+        gm.ranking_log_prob(np.ones(130), ranking=[np.full_like(ranking, -1), ranking])
+
+
 def test_temperature_zero_is_the_sorted_order():
     given = {"weights": [1, 3, 3, 0, 2], "temperature": 0}
     assert gm.placement_probabilities(k=3, **given).argmax(0).tolist() == [1, 2, 4]

@@ -81,6 +81,16 @@ def test_padding_axes_and_narrow_floats():
     assert grad(loss, logits)[0].tolist() == pytest.approx([-0.786, 0.786, 0], abs=0.02)
 
 
+@pytest.mark.parametrize("replace", [True, False])
+def test_reductions_agree_along_any_axis(replace):
+    x = torch.randn(3, 4, 5, dtype=torch.float64, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    losses, log_probs = x.square(), x.log_softmax(1) - 1
+    each = score_function_loss(losses.mT, log_probs.mT, replace=replace, reduction="none")
+    for reduction, expected in ("sum", each.sum()), ("mean", each.mean()):
+        got = score_function_loss(losses, log_probs, replace=replace, dim=1, reduction=reduction)
+        assert_close(*((value, grad(value, x, retain_graph=True)) for value in (got, expected)))
+
+
 WEIGHTS = np.array([4.0, 1, 0, 2, 3])
 
 

@@ -54,7 +54,9 @@ def as_draws(value: Any, name: str, size: int) -> NDArray[np.int64]:
     items = np.ascontiguousarray(items) if items.dtype == np.int64 else as_items(items, name, size)
     if not items.size or (at := first_fault(items.ravel(), items.shape[-1], size, np.zeros(size // 64 + 1, "i8"))) < 0:
         return items
-    flat = as_items(items, name, size).ravel()
+    flat = items.ravel()
+    if not -1 <= flat[at] < size:
+        as_items(items, name, size)  # which names it
     fault = "; no item may follow the padding -1" if flat[at - 1] < 0 else " again; no item can be drawn twice"
     raise BadEntry(name, tuple(map(int, np.unravel_index(at, items.shape))), f"is {flat[at]}{fault}")
 

@@ -21,6 +21,12 @@ class Looped(torch.autograd.Function):
     """A step that reads its tensors' values. `torch.func` unwraps them for it, and `vmap` runs it in a loop."""
 
     @classmethod
+    def apply(cls, *inputs: Any) -> Any:
+        # torch's own method first binds the signature of `forward`, which takes as long as a small call.
+        base: Any = super() if torch._C._are_functorch_transforms_active() else super(torch.autograd.Function, cls)
+        return base.apply(*inputs)
+
+    @classmethod
     def vmap(cls, info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:
         pairs = list(zip(inputs, in_dims, strict=True))
         results = [

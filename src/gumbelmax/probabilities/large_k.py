@@ -18,6 +18,7 @@ from scipy.optimize import brentq
 
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.chances import panels
+from gumbelmax.kernels.chances.counts import reach
 
 # A factor vanishes only for an item with even odds, at frequency pi. Interpolating across that is harmless in a panel
 # this narrow with more than this many items, since they make the whole product negligible there.
@@ -39,11 +40,11 @@ class _Count:
         return expected, -np.expm1(-expected), np.exp(-expected)
 
     def span(self, log_time: float) -> tuple[float, float, float]:
-        """The least and the most that the count can plausibly be, by Bernstein's inequality, and its variance."""
+        """The least and the most that the count can plausibly be, and its variance."""
         _, rung, silent = self._chances(log_time)
         mean, variance = float(self.multiplicities @ rung), max(0.0, float(self.multiplicities @ (rung * silent)))
-        reach = _TAIL / 3 + math.sqrt(_TAIL**2 / 9 + 2 * _TAIL * variance) + 2
-        return mean - reach, mean + reach, variance
+        margin = reach(variance, _TAIL) + 2
+        return mean - margin, mean + margin, variance
 
     def integrand(self, log_time: float, k: int) -> Floats:
         expected, rung, silent = self._chances(log_time)

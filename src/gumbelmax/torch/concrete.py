@@ -58,7 +58,7 @@ class _Relaxed(OverItems):
 
     def rsample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Draw with gradients, from the noise that `gumbel_softmax` gives logits of the result's shape."""
-        logits = self._logits.expand(*sample_shape, *self._logits.shape) if sample_shape else self._logits
+        logits = self._expanded(sample_shape)
         if not logits.numel():
             return logits.clone()
         try:

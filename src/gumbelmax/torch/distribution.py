@@ -43,5 +43,8 @@ class OverItems(Distribution):
         vars(new).update(vars(self), _logits=logits, _batch_shape=logits.shape[:-1])
         return new
 
+    def _expanded(self, sample_shape: Sequence[int]) -> Tensor:
+        return self._logits.expand(*sample_shape, *self._logits.shape) if sample_shape else self._logits
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}(batch_shape={tuple(self.batch_shape)}, event_shape={tuple(self.event_shape)})"

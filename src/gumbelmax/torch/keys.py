@@ -32,7 +32,7 @@ _NANOSECONDS = 1.0  # for each item
 _FEW = 2**13  # items; up to here, choosing a path and threads costs more than it saves
 _LARGE = 2**17  # items; from here on, fresh memory costs more than an autograd function in Python
 # torch's softmax is slow on rows shorter than a vector. From this many items on, transposing them pays.
-_SHORT, _MANY = 16, 2**10
+_SHORT, _MANY = 16, 2**11
 _PLAIN_LAW, _CPU = Law(True, 1.0), torch.device("cpu")
 
 
@@ -76,7 +76,8 @@ def softmax_of_keys(logits: Tensor, tau: Any, seed: Seed, step: Step, winners: b
         return _Softmax.apply(logits, 1 / tau, streams), _winners(_rows(logits), streams) if winners else None
     keys, found = tempered_keys(logits, tau, seed, step, winners=winners)
     if count > _MANY and keys.shape[-1] < _SHORT and keys.is_cpu:
-        return keys.movedim(-1, 0).softmax(0).movedim(0, -1), found
+        # Without the extra axis torch would copy a matrix in square blocks, which takes 3x as long on a thin one.
+        return keys[None].movedim(-1, 0).softmax(0).movedim(0, -1).contiguous().squeeze(0), found
     return keys.softmax(-1), found
 
 

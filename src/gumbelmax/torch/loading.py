@@ -1,6 +1,7 @@
 """A weighted sampler for `DataLoader`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch.utils.data import Sampler
 
 from gumbelmax.arguments.distribution import Distribution, readable
 from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_streams, as_word, drawn_seed, is_generator
-from gumbelmax.sampling.indices import draw
+from gumbelmax.arguments.seeds import SEED_BITS, STEP_BITS, Seed, as_word, drawn_seed, is_generator
+from gumbelmax.sampling.alias import AliasTable
+from gumbelmax.sampling.indices import sample
 
 
 class WeightedSampler(Sampler[int]):
@@ -69,9 +71,15 @@ class WeightedSampler(Sampler[int]):
         batch, seed = Distribution(weights, logits, temperature), generator if seed is None else seed
         if batch.batch_shape:
             raise ValueError(f"{batch.name} has shape {(*batch.batch_shape, batch.size)}; give one for each item")
-        draw(batch, 1, as_streams(0, 0, ()))  # checks the values
-        values = np.array(readable(batch.tile(0, 1, 0, batch.size))[0])
-        self._batch, self.replace = Distribution.of(values, batch.law.is_logits, batch.law.temperature), replace
+        values, self.replace = np.array(readable(batch.tile(0, 1, 0, batch.size))[0]), replace
+        weights, logits = (None, values) if batch.law.is_logits else (values, None)
+        temperature = batch.law.temperature
+        self._sample: Callable[..., Any]
+        if replace:
+            self._sample = AliasTable(weights, logits=logits, temperature=temperature).sample
+        else:
+            self._sample = partial(sample, weights, logits=logits, temperature=temperature)
+            self._sample(1, seed=0)  # checks the values
         most = batch.size if replace else int(np.count_nonzero(values > batch.law.masked))
         self.num_samples = most if num_samples is None else as_count(num_samples, "num_samples")
         if self.num_samples > most and not replace:
@@ -107,7 +115,6 @@ class WeightedSampler(Sampler[int]):
         return chain.from_iterable(self._draw())
 
     def _draw(self) -> Iterator[memoryview]:
-        streams = as_streams(drawn_seed(self.seed, follow_torch=True), self.epoch, ())
+        seed, step = drawn_seed(self.seed, follow_torch=True), self.epoch
         self.epoch += self._advances
-        drawn = draw(self._batch, len(self) * self.num_replicas, streams, replace=self.replace)
-        yield np.ascontiguousarray(drawn[0, self.rank :: self.num_replicas]).data
+        yield self._sample(len(self) * self.num_replicas, seed=seed, step=step)[self.rank :: self.num_replicas].data

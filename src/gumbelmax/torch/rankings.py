@@ -19,7 +19,7 @@ _NOTHING = -1e300  # stands for -inf, whose gradient in a log-sum-exp is NaN
 
 
 class _Rankings(constraints.Constraint):
-    """Distinct items of `size`, padded at the end with -1."""
+    """Distinct items of `size`, padded at the end with -1. Unlike `as_draws` it reads no values, so it compiles."""
 
     is_discrete, event_dim = True, 1
 
@@ -87,8 +87,7 @@ class PlackettLuce(OverItems):
 
     def sample(self, sample_shape: Sequence[int] = (), *, seed: Seed = None, step: Step = None) -> Tensor:
         """Equal to `sample` on logits expanded to `sample_shape`. An integer seed requires a step."""
-        logits = self._logits.expand(*sample_shape, *self._logits.shape)
-        return drawn(self._draw, logits, seed, replayable_step(seed, step))
+        return drawn(self._draw, self._expanded(sample_shape), seed, replayable_step(seed, step))
 
     def _draw(self, logits: Tensor, **address: Any) -> Tensor:
         return sample(logits=logits, k=self.k, temperature=self._temperature, fill=-1, **address)
@@ -105,7 +104,7 @@ class PlackettLuce(OverItems):
 
 
 def _log_prob(logits: Tensor, temperature: float | Tensor, rankings: Tensor) -> Tensor:
-    """`ranking_log_prob` in plain torch operations."""
+    """`ranking_log_prob` in plain torch operations, which stay on a device and compile, but are slower on the CPU."""
     shape, size = torch.broadcast_shapes(logits.shape[:-1], rankings.shape[:-1]), logits.shape[-1]
     masked, centred = logits == -math.inf, logits - logits.detach().amax(-1, keepdim=True)
     logits = (centred.masked_fill(masked, 0) / temperature).masked_fill(masked, _NOTHING)

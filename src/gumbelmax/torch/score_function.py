@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from gumbelmax.torch.tensors import as_dim, require, require_floats, widened
+from gumbelmax.torch.tensors import as_dim, is_readable, require, require_floats, widened
 
 _CACHED, _AT_ONCE = 2**17, 2**24  # float64 terms of the integral, on the CPU and elsewhere
 
@@ -59,37 +59,44 @@ def score_function_loss(
     dim = as_dim(dim, losses, "losses")
     if not losses.shape[dim]:
         raise ValueError(f"losses has shape {tuple(losses.shape)}; it needs at least one draw along dim")
-    _check(log_probs.detach(), dim, replace)
-    losses, log_probs = widened(losses).movedim(dim, -1), widened(log_probs).movedim(dim, -1)
-    drawn, count = log_probs.detach(), losses.shape[-1]
+    drawn, count = log_probs.detach(), losses.shape[dim]
+    losses, log_probs = widened(losses), widened(log_probs)
     if not replace:
+        _check_distinct(drawn, dim)
         losses, log_probs = (part.masked_fill(drawn == -math.inf, 0) for part in (losses, log_probs))
 
-    fixed = losses.detach()
+    # The advantages are held `others` times too large, which spares a pass.
+    fixed, others = losses.detach(), max(1, count - 1) if replace else 1
     shares: Tensor | float = 1 / count
-    if count == 1:
-        advantages = fixed
-    elif replace:
-        advantages = (fixed - fixed.mean(-1, keepdim=True)) / (count - 1)
+    if replace or count == 1:
+        values = losses.mean(dim, keepdim=True)
+        advantages = fixed - values.detach() if count > 1 else fixed
     else:
-        shares, advantages = _unordered_set(fixed, drawn)
+        found = _unordered_set(fixed.movedim(dim, -1), drawn.movedim(dim, -1))
+        shares, advantages = (part.movedim(-1, dim) for part in found)
+        values = (shares * losses).sum(dim, keepdim=True)
     if losses.requires_grad:
-        advantages = advantages + shares * (losses - fixed)
-    # `score` is 0, and its derivatives of every order are those of the probability, over the probability.
-    score = (log_probs - log_probs.detach()).expm1()
-    result = (shares * losses + score * advantages).sum(-1)
-    return result if reduction == "none" else result.mean() if reduction == "mean" else result.sum()
-
-
-def _check(log_probs: Tensor, dim: int, replace: bool) -> None:
-    if replace:  # these may be densities
-        require(log_probs.abs() < math.inf, "log_probs", log_probs, "that of a draw must be finite")
+        advantages = advantages + others * shares * (losses - fixed)
+    # The first factor is 0, and its derivatives of every order are those of the probability, over the probability.
+    scores = (log_probs - log_probs.detach()).expm1_() * advantages
+    if reduction == "none":
+        result = values.squeeze(dim).add(scores.sum(dim), alpha=1 / others)
+    elif reduction == "sum":
+        result = values.sum().add(scores.sum(), alpha=1 / others)
     else:
-        require(log_probs < math.inf, "log_probs", log_probs, "it must be finite, or -inf for padding")
-        total = widened(log_probs).exp().sum(dim)
-        remedy = "it must lie in (0, 1]: normalise them, and if draws can repeat pass replace=True"
-        fits = total <= 1.001 + 8 * torch.finfo(log_probs.dtype).eps
-        require(fits & (log_probs > -math.inf).any(dim), "the total probability of log_probs", total, remedy)
+        result = values.mean().add(scores.sum(), alpha=1 / (others * max(1, values.numel())))
+    # Independent draws may have densities, so any finite logarithm will do. Any other has made the result NaN.
+    if replace and is_readable(result) and math.isnan((result.sum() if result.ndim else result).item()):
+        require(drawn.isfinite(), "log_probs", drawn, "that of a draw must be finite")
+    return result
+
+
+def _check_distinct(log_probs: Tensor, dim: int) -> None:
+    require(log_probs < math.inf, "log_probs", log_probs, "it must be finite, or -inf for padding")
+    total = widened(log_probs).exp().sum(dim)
+    remedy = "it must lie in (0, 1]: normalise them, and if draws can repeat pass replace=True"
+    fits = total <= 1.001 + 8 * torch.finfo(log_probs.dtype).eps
+    require(fits & (log_probs > -math.inf).any(dim), "the total probability of log_probs", total, remedy)
 
 
 def _unordered_set(losses: Tensor, log_probs: Tensor) -> tuple[Tensor, Tensor]:

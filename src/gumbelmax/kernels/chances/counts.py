@@ -36,6 +36,11 @@ def odds_series() -> Any:
     return series
 
 
+def reach(variance: float, tail: float) -> float:
+    """A count passes its mean by this much, on a given side, with a chance below exp(-tail): Bernstein's inequality."""
+    return tail / 3 + math.sqrt(tail**2 / 9 + 2 * tail * variance)
+
+
 @traced
 def set_clock(clock: Pointer, log_weight: Lanes, log_times: Lanes, widths: Lanes, mark: Lanes) -> None:
     expected = exp(minimum(log_weight + log_times, 7.0))

@@ -20,6 +20,7 @@ from gumbelmax.kernels.chances.counts import (
     TERMS,
     count_of_light,
     mark_light,
+    reach,
     set_clock,
     times_at,
     with_marked_clock,
@@ -54,6 +55,7 @@ from gumbelmax.kernels.toolkit.tracing import (
 from gumbelmax.kernels.values import TOO_FEW
 
 _TAIL = 28.0
+_reach = helper(reach)
 
 
 class Rule(NamedTuple):
@@ -85,13 +87,13 @@ class Job(NamedTuple):
 
 @helper
 def _ranks_reached(log_expected: float, k: int) -> int:
-    """How many ranks need terms at a time when the total weight times that time has this logarithm.
+    """How many ranks need terms at a time t, given the logarithm of `total weight * t`.
 
-    In any order, the count of rung clocks is below a Poisson count of that mean. So by Bernstein's inequality each
-    entry of a later rank has under exp(-_TAIL) of its chance before then.
+    In any order, fewer clocks have rung than a Poisson count of that mean. So each entry of a later rank has under
+    exp(-_TAIL) of its chance before t.
     """
     expected = math.exp(min(log_expected, 20.0))
-    return min(k, int(expected + _TAIL / 3 + math.sqrt(_TAIL**2 / 9 + 2 * _TAIL * expected)) + 1)
+    return min(k, int(expected + _reach(expected, _TAIL)) + 1)
 
 
 @helper
