@@ -10,17 +10,7 @@ from gumbelmax.kernels.toolkit.compiling import Address, helper
 from gumbelmax.kernels.toolkit.elementary import exp
 from gumbelmax.kernels.toolkit.heaps import replace_least
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, constant, minimum, where
-from gumbelmax.kernels.toolkit.tracing import (
-    above,
-    added,
-    after,
-    each_lane,
-    load,
-    lowest_bit,
-    store,
-    summed,
-    traced,
-)
+from gumbelmax.kernels.toolkit.tracing import above, added, after, each_lane, load, lowest_bit, store, summed, traced
 
 _WIDEST_GAP = 650.0  # an order that crosses a wider gap between logits has a chance below 1e-270, so gaps are cut to it
 

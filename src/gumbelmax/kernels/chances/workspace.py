@@ -8,11 +8,7 @@ import numpy as np
 from gumbelmax.kernels.chances.counts import CLOCK, LIGHT, TERMS
 from gumbelmax.kernels.toolkit.compiling import Floats, Integers, helper
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Pointer
-from gumbelmax.kernels.toolkit.tracing import (
-    address,
-    as_integers,
-    traced,
-)
+from gumbelmax.kernels.toolkit.tracing import address, as_integers, traced
 
 _LINE = 8  # floats in a cache line. Fields start on one, since vectors that straddle two are slow
 
