@@ -163,6 +163,8 @@ def test_checkpointing_refuses_a_generator_that_it_would_not_rewind(reentrant, g
     for block in (
         lambda logits: gumbel_softmax(logits, seed=generator),
         lambda logits: relaxed_topk(logits, 2, seed=generator),
+        lambda logits: logits[gm.sample(logits=logits, k=2, seed=generator)],
+        lambda logits: gm.race(logits=logits, k=2, seed=generator).keys,
         lambda logits: Concrete(1, logits=logits).rsample(seed=generator),
         lambda logits: logits[PlackettLuce(logits=logits).sample(seed=generator)],
     ):

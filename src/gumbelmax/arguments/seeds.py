@@ -44,7 +44,7 @@ def _from_torch(generator: Any, card: Any) -> Any:
     return seed.view(sys.modules["torch"].uint64) if seed.device == card else int(seed)
 
 
-def require_rewindable(generator: Any) -> None:
+def _require_rewindable(generator: Any) -> None:
     torch = sys.modules["torch"]
     in_backward_pass = torch._C._current_graph_task_id() != -1
     if in_backward_pass and generator is not torch.default_generator:
@@ -61,7 +61,7 @@ def drawn_seed(seed: Seed, *, follow_torch: bool = False, card: Any = None) -> S
     if type(seed) is int:
         return seed
     if follow_torch and is_generator(seed):
-        require_rewindable(seed)
+        _require_rewindable(seed)
     if isinstance(seed, np.random.Generator):
         if type(seed.bit_generator).__name__ in _WIDE_GENERATORS:
             return seed.bit_generator.random_raw()

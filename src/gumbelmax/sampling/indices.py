@@ -84,10 +84,12 @@ def sample(
         from gumbelmax.sampling import compiled
 
         return compiled.sample((weights, logits, temperature, axis), k, replace, fill, seed, step)
+    if fill is not None and not -(2**63) <= as_integer(fill, "fill") < 2**63:
+        raise ValueError(f"fill is {fill}; it must fit in int64")
     if device is not None and is_card(device):
         if replace:
             card_path().require_no_capture("replace=True builds its alias tables")
-    elif given is not None and not replace and fill is None and type(axis) is int and axis == -1:
+    elif given is not None and not replace and type(axis) is int and axis == -1:
         values, dtype = numbers = to_numbers(given, "weights" if logits is None else "logits")
         seed = drawn_seed(seed, follow_torch=device is not None)
         few = try_small(values, dtype, weights is None, k, as_temperature(temperature), seed, step)
@@ -98,8 +100,6 @@ def sample(
 
     batch = Distribution(weights, logits, temperature, axis, stay=not replace, numbers=numbers)
     count = 1 if k is None else as_count(k, "k")
-    if fill is not None and not -(2**63) <= as_integer(fill, "fill") < 2**63:
-        raise ValueError(f"fill is {fill}; it must fit in int64")
     streams = as_streams(seed, step, batch.batch_shape, batch.device, batch.card)
     winners = draw(batch, count, streams, replace=replace, padded=fill is not None)
     if fill is not None and fill != -1:

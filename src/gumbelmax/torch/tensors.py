@@ -12,7 +12,7 @@ from torch import Tensor
 from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution, either_of
 from gumbelmax.arguments.options import as_axis
-from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, is_generator, require_step, torch_seed
+from gumbelmax.arguments.seeds import Seed, Step, drawn_seed, require_step, torch_seed
 from gumbelmax.probabilities.autograd import Looped
 
 _MAX_TAU = 1e15  # a masked item's key, -KEY_LIMIT, must still underflow
@@ -82,23 +82,16 @@ def as_logits(weights: Any, logits: Any) -> Tensor:
 
 
 def replayable_step(seed: Seed, step: Step) -> Step:
-    """The step for a draw. It is refused where torch would repeat the draw with other noise, or with none."""
+    """The step for a draw. It is refused where torch would repeat the draw without its noise."""
     if not torch.compiler.is_compiling() and (torch._C._is_tracing() or torch._C._get_dispatch_mode(_FX_TRACER)):
         raise NotImplementedError("torch.jit.trace and make_fx cannot record the noise; use torch.compile or export")
-    if seed is not None and is_generator(seed):
-        in_backward_pass = torch._C._current_graph_task_id() != -1
-        if in_backward_pass and seed is not torch.default_generator:
-            raise ValueError(
-                "seed is a Generator, which activation checkpointing does not rewind, so the gradient would be that of"
-                " another draw; pass an integer seed with step=, or seed=None"
-            )
     return require_step(seed, step)
 
 
 def shared_seed(seed: Seed, like: Tensor) -> Seed:
     """A seed that gives the same noise twice."""
     if is_traced(like) or torch._C._are_functorch_transforms_active():
-        return torch_seed(None, like.device) if seed is None else drawn_seed(seed)
+        return torch_seed(None, like.device) if seed is None else drawn_seed(seed, follow_torch=not is_traced(like))
     return drawn_seed(seed, follow_torch=True, card=like.device if is_card(like.device) else None)
 
 
