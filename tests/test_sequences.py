@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import gumbelmax as gm
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import as_streams
 from gumbelmax.search.sequences.beam import Beam
 
@@ -42,8 +43,8 @@ def many_searches(table, k, length, searches, eos=None):
     beam = Beam(k, as_streams(np.arange(searches), 0, (searches,)), searches)
     logits = table[np.zeros(searches, int)]
     for _ in range(length):
-        _, tokens = beam.advance(logits)
-        beam.close(tokens == eos)
+        _, tokens = beam.advance(Distribution(None, logits))
+        beam.finish(tokens == eos)
         logits = table[beam.prefixes[:, -1]]
     return beam.results()
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from transformers import MaxLengthCriteria, MaxTimeCriteria
 
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import Decoder, as_inputs, asked, run_with, setting, take_greedy
@@ -92,7 +93,7 @@ def _search(beam: Beam, decoder: Decoder, processors: Any, criteria: Any, temper
         if processors:
             slots.fill(decoder.ids, beam.searches)
             logits = slots.gathered(processors(slots.ids, slots.spread(logits.to(device, torch.float32))))
-        parents, tokens = beam.advance(logits, temperature)
+        parents, tokens = beam.advance(Distribution(None, logits, temperature, stay=True))
         if not len(parents):
             return
         unmoved = np.array_equal(parents, np.arange(len(decoder.ids)))  # the usual case after the first few steps
@@ -104,7 +105,7 @@ def _search(beam: Beam, decoder: Decoder, processors: Any, criteria: Any, temper
             ended |= slots.gathered(
                 torch.as_tensor(ending(slots.ids, None), device=device).expand(len(slots.ids))
             ).numpy(force=True)
-        beam.close(ended)
+        beam.finish(ended)
         if (
             not len(beam.searches)
             or ids.shape[1] >= criteria.max_length

@@ -17,7 +17,7 @@ from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.hf.internals import as_inputs, asked, decode_greedily, run_with, take_greedy
 from gumbelmax.kernels.philox import Streams, Tag
 from gumbelmax.sampling.tokens import draw_tokens, token_batch
-from gumbelmax.search.sequences.tree import roots
+from gumbelmax.search.sequences.tree import roots, seeds_of
 
 # The warpers that `sample_tokens` can stand in for, last first, with the attribute that holds each one's setting.
 _WARPERS = {
@@ -83,7 +83,7 @@ class _Picker:
         self.leading, self.warpers = LogitsProcessorList(leading), LogitsProcessorList(processors[len(leading) :])
         self.settings |= overrides
         # The noise's step is taken by the position, so the caller's step picks another seed.
-        staged = roots(streams, prompts, Tag.STAGE).seeds
+        staged = seeds_of(roots(streams, prompts, Tag.STAGE))
         self.seeds = np.where(streams.steps == 0, streams.seeds, staged)
         self.row_stride, self.position, self.record = streams.row_stride, 0, record
         self.scores: list[torch.Tensor] = []

@@ -6,8 +6,9 @@ from gumbelmax.kernels.clocks import noise_from_bits
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.search.noise import paired_bits
+from gumbelmax.kernels.search.scattered import gathered, scatter
 from gumbelmax.kernels.toolkit.compiling import FloatRows, Integers, ValueRows, kernel
-from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, maximum, stack, where
+from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, maximum, where
 from gumbelmax.kernels.toolkit.tracing import (
     Array,
     above,
@@ -95,22 +96,7 @@ def fill_posterior(
 def _rows_from(first: Lanes, count: Lanes, sources: Array, winners: Array) -> tuple[Lanes, Lanes, Lanes]:
     """A row in each lane, with its source and winner."""
     rows = rows_in_lanes(first, count)
-    return rows, _gathered(sources, rows), _gathered(winners, rows)
-
-
-def _places(array: Array, *index: Lanes) -> list[Pointer]:
-    return [address(array, *(part[lane] if part.width else part for part in index)) for lane in range(WIDTH)]
-
-
-@traced
-def _gathered(array: Array, *index: Lanes) -> Lanes:
-    return stack([place.load() for place in _places(array, *index)])
-
-
-@traced
-def _scatter(numbers: Lanes, array: Array, *index: Lanes) -> None:
-    for lane, place in enumerate(_places(array, *index)):
-        place.store(numbers[lane])
+    return rows, gathered(sources, rows), gathered(winners, rows)
 
 
 @traced
@@ -131,20 +117,20 @@ def fill_short_posterior(
         rows, own, observed = _rows_from(first, len(out), sources, winners)
         stream, tops = stream_of(streams, rows), each_lane(LOWEST_KEY)
         for item in range(out.shape[1]):
-            some = _gathered(values, own, item)
+            some = gathered(values, own, item)
             if has_bad_value(some, law):
                 return False
             tops = larger(tops, logits_of(some, law))
-        logits = logits_of(_gathered(values, own, observed), law)
+        logits = logits_of(gathered(values, own, observed), law)
         if above(logits, -np.inf) < 2**WIDTH - 1:
             return False
         lead = each_lane(-np.inf), observed
         for even in range(0, out.shape[1], 2):
             bits, spare = _posterior_bits(stream, 1 + even // 2)
             for item in range(even, min(even + 2, out.shape[1])):
-                lead, noise = _enter(lead, logits_of(_gathered(values, own, item), law), tops, law, bits, item)
-                _scatter(noise, out, rows, item)
+                lead, noise = _enter(lead, logits_of(gathered(values, own, item), law), tops, law, bits, item)
+                scatter(noise, out, rows, item)
                 bits = spare
-        _scatter(_dethroned(_gathered(out, rows, lead[1]), stream, 0), out, rows, lead[1])
-        _scatter(_enthroned(logits, tops, lead[0], law), out, rows, observed)
+        scatter(_dethroned(gathered(out, rows, lead[1]), stream, 0), out, rows, lead[1])
+        scatter(_enthroned(logits, tops, lead[0], law), out, rows, observed)
     return True

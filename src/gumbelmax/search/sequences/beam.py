@@ -1,17 +1,18 @@
 """The stepwise core of stochastic beam search, for one or more independent searches."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.draws import Draws, log_inclusion
 from gumbelmax.kernels.philox import Streams
-from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups
-from gumbelmax.search.sequences.tree import Children, best_children, next_tokens, roots
+from gumbelmax.kernels.search.tree import FIELDS, PARENT, SEARCH, TOKEN, contest
+from gumbelmax.sampling.ordering import Positions
+from gumbelmax.search.sequences.tree import best_children, keys_and_log_probs, roots, totals_of
 
-_MANY_KEYS = 1000  # from here a packed sort is quicker
 _FIRST_CHILDREN = 4  # asked of each beam at first; past the early steps, few have more than one that matters
 
 
@@ -22,14 +23,6 @@ class Sequences(Draws):
     finished: NDArray[np.bool_] = field(kw_only=True)
 
 
-class _Leaf(NamedTuple):
-    search: int
-    key: float
-    log_prob: float
-    tokens: tuple[int, ...]
-    finished: bool
-
-
 class Beam:
     """Each search's k best prefixes. Finished sequences keep their keys, and go on competing.
 
@@ -37,80 +30,76 @@ class Beam:
     """
 
     def __init__(self, k: int, streams: Streams, searches: int) -> None:
-        self.k, self._nodes = k, roots(streams, searches)
+        self.k, self._nodes, self.prefixes = k, roots(streams, searches), np.empty((searches, 0), np.int64)
         self._thresholds = np.full(searches, -np.inf)  # the best key ever pruned
-        self.searches, self.prefixes = np.arange(searches), np.empty((searches, 0), np.int64)
-        self._leaves: list[_Leaf] = []
+        self._leaves = np.empty((FIELDS, 0), np.int64)
+        self._finished: list[tuple[int, ...]] = []  # the leaves' tokens
         if not k:
-            self._thresholds = self._nodes.keys
-            self._keep(self.searches[:0])
+            self._thresholds = keys_and_log_probs(self._nodes)[0]
+            self._nodes, self.prefixes = self._nodes[:, :0], self.prefixes[:0]
 
-    def advance(self, logits: Any, temperature: float = 1.0) -> tuple[Positions, Positions]:
+    @property
+    def searches(self) -> Positions:
+        """The search of each open row."""
+        return self._nodes[SEARCH]
+
+    def advance(self, batch: Distribution) -> tuple[Positions, Positions]:
         """Extend the open prefixes, given their next-token logits. Return each new row's parent row and token."""
-        batch, total = next_tokens(logits, temperature)
-        count = self.k + 1 if not self.prefixes.shape[1] else min(_FIRST_CHILDREN, self.k + 1)
-        children = best_children(self._nodes, batch, total, count)
+        count = min(_FIRST_CHILDREN, self.k + 1) if self.prefixes.shape[1] else self.k + 1
+        totals, searches = totals_of(batch), len(self._thresholds)
+        nodes = best_children(self._nodes, batch, totals, count)
         while True:
-            wins, losers = self._contest(children)
-            # A beam whose last known child is among the first k may have more that are.
-            asked = np.flatnonzero(np.bincount(children.parents[wins[: len(children.keys)]], minlength=1) == count)
-            if not len(asked) or count >= batch.size:
+            rivals = np.concatenate((nodes, self._leaves), 1) if self._finished else nodes
+            heaps, wins = np.empty((searches, min(self.k, rivals.shape[1]) + 1)), np.empty(rivals.shape[1], np.int64)
+            kept, children, largest_family = contest(rivals, self.k, heaps, np.empty(searches, np.int64), wins)
+            np.maximum(self._thresholds, heaps[:, 0], out=self._thresholds)
+            if largest_family < count or count >= batch.size:
                 break
-            count = min(4 * count, self.k + 1)
-            more = best_children(self._nodes.take(asked), batch.with_rows(asked), total.take(asked), count)
-            others = children.take(~np.isin(children.parents, asked))
-            pairs = zip(others, more._replace(parents=asked[more.parents]), strict=True)
-            children = Children._make(map(np.concatenate, pairs))
-            children = children.take(np.argsort(children.parents, kind="stable"))
-        np.maximum.at(self._thresholds, *losers)
-        self._leaves = [leaf for leaf, won in zip(self._leaves, wins[len(children.keys) :], strict=True) if won]
-        children = children.take(wins[: len(children.keys)])
-        self._nodes, self.searches = children.nodes, self.searches[children.parents]
-        self.prefixes = np.concatenate((self.prefixes[children.parents], children.tokens[:, None]), 1)
-        return children.parents, children.tokens
+            # A beam whose last known child is among the first k may have more that are. Losers stay losers.
+            nodes = nodes.take(wins[:children], 1)
+            is_full = np.bincount(nodes[PARENT]) == count
+            asked, count = is_full.nonzero()[0], min(4 * count, self.k + 1)
+            more = best_children(self._nodes.take(asked, 1), batch.with_rows(asked), totals.take(asked, 1), count)
+            more[PARENT] = asked[more[PARENT]]
+            nodes[TOKEN, is_full[nodes[PARENT]]] = -1
+            nodes = np.concatenate((nodes, more), 1)
+            nodes = nodes.take(nodes[PARENT].argsort(kind="stable"), 1)
+        if kept - children < len(self._finished):
+            leaves = wins[children:kept] - nodes.shape[1]
+            self._leaves, self._finished = self._leaves.take(leaves, 1), [self._finished[i] for i in leaves.tolist()]
+        self._nodes = nodes.take(wins[:children], 1)
+        parents, tokens = self._nodes[PARENT], self._nodes[TOKEN]
+        self.prefixes = np.concatenate((self.prefixes.take(parents, 0), tokens[:, None]), 1)
+        return parents, tokens
 
-    def _contest(self, children: Children) -> tuple[NDArray[np.bool_], tuple[Positions, Any]]:
-        """Which of the children and then the leaves are among their search's first k; and the best losers."""
-        searches, keys = self.searches[children.parents], children.keys
-        if self._leaves:
-            more_searches, more_keys, *_ = zip(*self._leaves, strict=True)
-            searches, keys = np.append(searches, more_searches), np.append(keys, more_keys)
-        ranks = ranks_in_groups(np.bincount(searches))
-        if len(keys) < _MANY_KEYS:
-            order = np.lexsort((-keys, searches))
-        else:
-            order = draw_order(np.array((keys, np.zeros_like(keys))), np.arange(len(keys)), groups=searches)
-        wins, best_losers = np.empty(len(keys), np.bool_), order[ranks == self.k]
-        wins[order] = ranks < self.k
-        return wins, (searches[best_losers], keys[best_losers])
-
-    def close(self, rows: NDArray[np.bool_], *, finished: bool = True) -> None:
+    def finish(self, rows: NDArray[np.bool_]) -> None:
         """Stop extending some rows. The others move up."""
         if rows.any():
-            fields = self.searches[rows], self._nodes.keys[rows], self._nodes.log_probs[rows], self.prefixes[rows]
-            for search, key, log_prob, tokens in zip(*(column.tolist() for column in fields), strict=True):
-                self._leaves.append(_Leaf(search, key, log_prob, tuple(tokens), finished))
-            self._keep(~rows)
-
-    def _keep(self, rows: Any) -> None:
-        self._nodes, self.searches, self.prefixes = self._nodes.take(rows), self.searches[rows], self.prefixes[rows]
+            leaves = self._nodes.compress(rows, 1)
+            leaves[PARENT] = -1
+            self._leaves = np.concatenate((self._leaves, leaves), 1)
+            self._finished += map(tuple, self.prefixes[rows].tolist())
+            self._nodes, self.prefixes = self._nodes.compress(~rows, 1), self.prefixes[~rows]
 
     def results(self) -> list[Sequences]:
-        """Each search's sequences in draw order. Rows that are still open count as cut off."""
-        self.close(np.ones(len(self.searches), np.bool_), finished=False)
-        found: list[list[_Leaf]] = [[] for _ in self._thresholds]
-        for leaf in sorted(self._leaves, key=lambda leaf: (-leaf.key, leaf.tokens)):
-            found[leaf.search].append(leaf)
-        return [_as_draws(leaves, threshold) for leaves, threshold in zip(found, self._thresholds, strict=True)]
-
-
-def _as_draws(leaves: list[_Leaf], threshold: float) -> Sequences:
-    log_probs = np.array([leaf.log_prob for leaf in leaves])
-    return Sequences(
-        items=[leaf.tokens for leaf in leaves],
-        keys=np.array([leaf.key for leaf in leaves]),
-        log_probs=log_probs,
-        threshold=threshold,
-        _log_inclusion=log_inclusion(log_probs, np.array([threshold, 0]), 1.0),
-        finished=np.array([leaf.finished for leaf in leaves], np.bool_),
-    )
+        """Each search's sequences in draw order, equal keys by their tokens. Open rows count as cut off."""
+        nodes = np.concatenate((self._leaves, self._nodes), 1)
+        items, keys = [*self._finished, *map(tuple, self.prefixes.tolist())], keys_and_log_probs(nodes)[0]
+        columns = [-keys, nodes[SEARCH]]
+        if len(set(keys.tolist())) < len(items):
+            columns.insert(0, np.argsort(sorted(range(len(items)), key=items.__getitem__)))
+        order = np.lexsort(columns)
+        nodes, items, finished = nodes.take(order, 1), [items[i] for i in order.tolist()], order < len(self._finished)
+        keys, log_probs = keys_and_log_probs(nodes)
+        ends = nodes[SEARCH].searchsorted(np.arange(len(self._thresholds) + 1)).tolist()
+        return [
+            Sequences(
+                items=items[start:stop],
+                keys=keys[start:stop],
+                log_probs=log_probs[start:stop],
+                threshold=threshold,
+                _log_inclusion=log_inclusion(log_probs[start:stop], np.array([threshold, 0]), 1.0),
+                finished=finished[start:stop],
+            )
+            for (start, stop), threshold in zip(pairwise(ends), self._thresholds, strict=True)
+        ]

@@ -2,20 +2,21 @@
 
 import heapq
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_shape, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
+from gumbelmax.kernels.search.tree import TOKEN
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.search.sequences.beam import Beam, Sequences
-from gumbelmax.search.sequences.tree import Nodes, best_children, next_tokens, roots
+from gumbelmax.search.sequences.tree import Nodes, best_children, keys_and_log_probs, roots, totals_of
 
 NextLogits: TypeAlias = Callable[[Positions], Any]
+Result = TypeVar("Result")
 
 _REMEMBERED = 64  # children of a prefix, at first; keeping all its logits would take far more memory
 
@@ -67,12 +68,12 @@ def beam_sample(
     >>> sorted(draws.items), float(draws.threshold)
     ([(0, 0), (0, 1), (1,)], -inf)
     """
-    limit, ends, temperature = _checked(max_new_tokens, eos, temperature)
+    model, limit = _Model(next_logits, eos, temperature), as_count(max_new_tokens, "max_new_tokens")
     beam = Beam(as_count(k, "k"), as_streams(seed, step, ()), 1)
     while len(beam.prefixes) and beam.prefixes.shape[1] < limit:
-        with _answer(next_logits, beam.prefixes, ends) as logits:
-            _, tokens = beam.advance(logits, temperature)
-        beam.close((tokens[:, None] == ends).any(1))
+        _, tokens = model.ask(beam.prefixes, beam.advance)
+        if model.ends:
+            beam.finish((tokens[:, None] == model.ends).any(1))
     return beam.results()[0]
 
 
@@ -96,28 +97,28 @@ def iter_distinct(
     >>> [round(sequence.log_prob) for sequence in rare]
     [0, -46, -46, -92]
     """
-    return _best_first(next_logits, *_checked(max_new_tokens, eos, temperature), roots(as_streams(seed, step, ()), 1))
+    model, limit = _Model(next_logits, eos, temperature), as_count(max_new_tokens, "max_new_tokens")
+    return _best_first(model, limit, roots(as_streams(seed, step, ()), 1))
 
 
-def _checked(max_new_tokens: Any, eos: Any, temperature: Any) -> tuple[int, Positions, float]:
-    ends = np.array(() if eos is None else as_shape(eos, "eos"), np.int64)
-    return as_count(max_new_tokens, "max_new_tokens"), ends, as_temperature(temperature)
+class _Model:
+    def __init__(self, next_logits: NextLogits, eos: Any, temperature: Any) -> None:
+        self.next_logits, self.temperature = next_logits, as_temperature(temperature)
+        self.ends = () if eos is None else as_shape(eos, "eos")
 
-
-@contextmanager
-def _answer(next_logits: NextLogits, prefixes: Positions, ends: Positions) -> Iterator[Any]:
-    """The model's logits. A fault found in them is put down to the model."""
-    logits = next_logits(prefixes.copy())
-    try:
-        batch = Distribution(None, np.empty(()) if logits is None else logits, stay=True)
-        if batch.batch_shape != (len(prefixes),):
-            raise ValueError(f"it gave shape {(*batch.batch_shape, batch.size)}, not [{len(prefixes)}, vocabulary]")
-        if len(ends) and ends.max() >= batch.size:
-            raise ValueError(f"it gave {batch.size} logits, but eos is {ends.max()}")
-        yield logits
-    except (TypeError, ValueError) as error:
-        shown = np.array2string(prefixes, threshold=30, separator=",").replace("\n", "")
-        raise type(error)(f"next_logits({shown}): {error}") from None
+    def ask(self, prefixes: Positions, use: Callable[[Distribution], Result]) -> Result:
+        """Hand the prefixes' logits to `use`. A fault found in them is put down to the model."""
+        logits = self.next_logits(prefixes.copy())
+        try:
+            batch = Distribution(None, np.empty(()) if logits is None else logits, self.temperature, stay=True)
+            if batch.batch_shape != (len(prefixes),):
+                raise ValueError(f"it gave shape {(*batch.batch_shape, batch.size)}, not [{len(prefixes)}, vocabulary]")
+            if self.ends and max(self.ends) >= batch.size:
+                raise ValueError(f"it gave {batch.size} logits, but eos is {max(self.ends)}")
+            return use(batch)
+        except (TypeError, ValueError) as error:
+            shown = np.array2string(prefixes, threshold=30, separator=",").replace("\n", "")
+            raise type(error)(f"next_logits({shown}): {error}") from None
 
 
 class _Family(NamedTuple):
@@ -131,18 +132,20 @@ class _Family(NamedTuple):
     may_have_more: bool
 
 
-def _best_first(
-    next_logits: NextLogits, limit: int, ends: Positions, temperature: float, root: Nodes
-) -> Iterator[Sequence]:
+def _best_first(model: _Model, limit: int, root: Nodes) -> Iterator[Sequence]:
     def family_of(prefix: tuple[int, ...], node: Nodes, earlier: list[int]) -> _Family:
         count = max(_REMEMBERED, 4 * len(earlier))
-        with _answer(next_logits, np.array([prefix], np.int64), ends) as logits:
-            batch, total = next_tokens(logits, temperature)
-            children = best_children(node, batch, total, count)
-        may_have_more = len(children.tokens) == count < batch.size
-        if earlier:  # by token and not by rank, in case the model's last bits have changed
-            children = children.take(~np.isin(children.tokens, earlier))
-        return _Family(prefix, node, children.tokens.tolist(), children.nodes, earlier, may_have_more)
+
+        def gather(batch: Distribution) -> _Family:
+            children = best_children(node, batch, totals_of(batch), count)
+            if children[TOKEN, -1] < 0:
+                children = children.compress(children[TOKEN] >= 0, 1)
+            may_have_more = children.shape[1] == count < batch.size
+            if earlier:  # by token and not by rank, in case the model's last bits have changed
+                children = children.compress(~np.isin(children[TOKEN], earlier), 1)
+            return _Family(prefix, node, children[TOKEN].tolist(), children, earlier, may_have_more)
+
+        return model.ask(np.array([prefix], np.int64), gather)
 
     # Each family has one child waiting: the best of those that have not been drawn from.
     waiting: list[tuple[float, tuple[int, ...], int, _Family]] = []
@@ -151,18 +154,20 @@ def _best_first(
         if rank == len(family.tokens) and family.may_have_more:
             family, rank = family_of(family.prefix, family.parent, family.earlier + family.tokens), 0
         if rank < len(family.tokens):
-            heapq.heappush(waiting, (-family.nodes.keys[rank], (*family.prefix, family.tokens[rank]), rank, family))
+            key = keys_and_log_probs(family.nodes).item(0, rank)
+            heapq.heappush(waiting, (-key, (*family.prefix, family.tokens[rank]), rank, family))
 
     prefix: tuple[int, ...] = ()
-    node, end_tokens = root, set(ends.tolist())
+    node = root
     while True:
-        finished = bool(prefix) and prefix[-1] in end_tokens
+        finished = bool(prefix) and prefix[-1] in model.ends
         if finished or len(prefix) == limit:
-            yield Sequence(prefix, float(node.log_probs[0]), float(node.keys[0]), finished)
+            key, log_prob = keys_and_log_probs(node)[:, 0].tolist()
+            yield Sequence(prefix, log_prob, key, finished)
         else:
             queue(family_of(prefix, node, []), 0)
         if not waiting:
             return
         _, prefix, rank, family = heapq.heappop(waiting)
-        node = family.nodes.take(slice(rank, rank + 1))
+        node = family.nodes[:, rank : rank + 1]
         queue(family, rank + 1)
