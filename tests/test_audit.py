@@ -13,7 +13,7 @@ from reference import ordered_law, run_python
 from scipy import stats
 
 import gumbelmax as gm
-from gumbelmax.auditing.counts import count, distinct, heaviest_first, ladder_of
+from gumbelmax.auditing.counts import Picks, count, distinct, heaviest_first, ladder_of
 from gumbelmax.kernels.values import Law
 
 
@@ -107,7 +107,7 @@ def test_expected_counts_are_the_sums_of_each_draw_s_chances(values, data):
     expected = sum(
         softmax(np.where(np.isin(np.arange(n), row[:rank]), -np.inf, logits)) for row in samples for rank in ranks
     )
-    counts = count(distinct(samples, n), ladder_of(logits, Law(True, 1.0)), ranks)
+    counts = count(Picks(*distinct(samples, n)), ladder_of(logits, Law(True, 1.0)), ranks)
     np.testing.assert_allclose(counts.expected[0], expected, rtol=1e-9, atol=1e-10)
     np.testing.assert_array_equal(counts.observed[0], np.bincount(samples[:, ranks].ravel(), minlength=n))
 

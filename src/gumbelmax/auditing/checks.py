@@ -58,17 +58,17 @@ def audit(
     unmasked = 0 if first_bad_value(values, law.is_logits) else int((values > law.masked).sum())
     if not unmasked:
         batch.refuse(1)
-    draws = _as_samples(samples, batch.size, unmasked)
+    draws, merged, copies = _as_samples(samples, batch.size, unmasked)
     rows, k = draws.shape
 
     order = heaviest_first(values)
     ladder = ladder_of(values[order[:unmasked]], law)
-    places, seen, included = np.zeros((3, batch.size), np.int64)
-    places[order], picks = np.arange(batch.size), np.empty(draws.shape, np.int32 if batch.size < 2**31 else np.int64)
-    possible = place_draws(picks, draws, places, unmasked, seen, included)
-    picks = picks[:possible, : max(1, unmasked - 1)]  # the last item of a full order had no rival
-    by_index = places[places < unmasked], _REVERSED[order[:unmasked] & 31]
-    checks = _checks(distinct(picks, unmasked), ladder, *by_index) if possible else {}
+    places, counts = np.empty_like(order), np.zeros((3, batch.size), np.int64)
+    places[order], placed = np.arange(batch.size), np.empty(merged.shape, np.int32 if batch.size < 2**31 else np.int64)
+    kept = place_draws(placed, merged, copies, places, unmasked, counts)
+    picks = Picks(placed[:kept, : max(1, unmasked - 1)], copies[:kept])  # the last item of a full order had no rival
+    possible, by_index = int(picks.copies.sum()), (places[places < unmasked], _REVERSED[order[:unmasked] & 31])
+    checks = _checks(picks, ladder, *by_index) if possible else {}
 
     chances = inclusion = np.zeros(batch.size)
     chances[order[:unmasked]] = ladder.weights / ladder.tails[0]
@@ -86,22 +86,25 @@ def audit(
         chance_total_variation=mean_deviation(chances, float(rows)) / (2 * rows),
         chance_inclusion_error=_chance_inclusion_error(inclusion, rows),
         probabilities=chances,
-        frequencies=np.bincount(draws[:, 0], minlength=batch.size) / rows,
+        frequencies=counts[0] / rows,
         inclusion_probabilities=inclusion,
-        inclusion_frequencies=included / rows,
+        inclusion_frequencies=counts[1] / rows,
     )
 
 
-def _as_samples(samples: Any, size: int, unmasked: int) -> Positions:
+def _as_samples(samples: Any, size: int, unmasked: int) -> tuple[Positions, Positions, Positions]:
+    """The samples `[m, k]`, and their `distinct` rows with the copies of each."""
     draws = as_array(samples, "samples", "iu")
     if draws.ndim > 2 or not draws.size:
         raise ValueError(f"samples has shape {draws.shape}; give single draws [m] or ordered samples [m, k], not empty")
     if draws.ndim == 2 and (draws[:, unmasked:] == -1).all():
         draws = draws[:, :unmasked]
-    if draws.min() < 0 or draws.max() >= size:
+    rows = np.require(draws.reshape(len(draws), -1), np.int64, ["C", "A"])
+    merged, copies = distinct(rows, size)
+    if merged.view(np.uint64).max() >= size:  # negative items wrap around
         padding = ", and -1 may pad only a row that holds every unmasked item" if draws.min() == -1 else ""
         require((draws >= 0) & (draws < size), "samples", draws, f"items are numbered from 0 to {size - 1}{padding}")
-    return np.require(draws.reshape(len(draws), -1), np.int64, ["C", "A"])
+    return rows, merged, copies
 
 
 def _checks(picks: Picks, ladder: Ladder, by_position: Positions, lanes: Positions) -> dict[str, float]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.draws import Floats
-from gumbelmax.kernels.tallies import Ladder, fill_ladder, tally
+from gumbelmax.kernels.tallies import Ladder, count_rows, fill_ladder, tally
 from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.ordering import Positions
 
@@ -22,14 +22,13 @@ class Picks(NamedTuple):
     copies: Positions  # how many samples each row stands for
 
 
-def distinct(places: NDArray[Any], size: int) -> Picks:
-    """Merge equal rows, where there are few enough possible ones to count them in a table."""
-    rows, k = places.shape
-    if k > 32 or size**k > rows:
-        return Picks(places, np.ones(rows, np.int64))
-    copies = np.bincount(np.ravel_multi_index(tuple(places.T), (size,) * k))
-    found = np.flatnonzero(copies)
-    return Picks(np.stack(np.unravel_index(found, (size,) * k), 1).astype(places.dtype), copies[found])
+def distinct(samples: Positions, size: int) -> tuple[Positions, Positions]:
+    """Rows and their copies. Equal rows are merged if all are in range, and a table can count the possible ones."""
+    rows, k = samples.shape
+    if k > 32 or size**k > rows or not count_rows(samples, size, copies := np.zeros(size**k, np.int64)):
+        return samples, np.ones(rows, np.int64)
+    found = copies.nonzero()[0]
+    return np.stack(np.unravel_index(found, (size,) * k), 1), copies[found]
 
 
 def heaviest_first(values: Floats) -> Positions:

@@ -15,6 +15,7 @@ from gumbelmax.kernels.toolkit.compiling import (
     helper,
     kernel,
 )
+from gumbelmax.kernels.toolkit.tracing import address
 
 _WIDEST_GAP = 800.0  # nats; the odds across it are 0 in float64
 
@@ -41,23 +42,38 @@ def fill_ladder(logits: Floats, temperature: float, ladder: Ladder) -> None:
 
 
 @kernel
-def place_draws(
-    out: CopiedRows, samples: IntegerRows, places: Integers, unmasked: int, seen: Integers, included: Integers
-) -> int:
-    """Count the rows that hold each item, and write the places of the possible rows to `out`. Return how many.
+def count_rows(samples: IntegerRows, size: int, copies: Integers) -> bool:
+    """Count each row of C-ordered samples at the number that it spells in base `size`. False if an item is no digit."""
+    items, k = address(samples), samples.shape[1]
+    for first in range(0, samples.size, k):
+        number = np.uint64(0)
+        for rank in range(k):
+            if np.uint64(items[first + rank]) >= np.uint64(size):
+                return False
+            number = number * np.uint64(size) + np.uint64(items[first + rank])
+        copies[number] += 1
+    return True
 
-    `seen` and `included` start as zeros.
+
+@kernel
+def place_draws(
+    out: CopiedRows, samples: IntegerRows, copies: Integers, places: Integers, unmasked: int, counts: IntegerRows
+) -> int:
+    """Write the places of the possible rows to `out`, and move their `copies` up to match. Return how many.
+
+    `counts` starts as zeros, and gets the samples that start with each item, those that hold it, and scratch.
     """
-    kept = 0
+    firsts, included, seen, kept = address(counts, 0), address(counts, 1), address(counts, 2), 0
     for row in range(len(samples)):
-        possible = True
+        possible, many = True, copies[row]
+        firsts[samples[row, 0]] += many
         for rank in range(samples.shape[1]):
             item = samples[row, rank]
             fresh = seen[item] <= row
             seen[item], out[kept, rank] = row + 1, places[item]
-            included[item] += fresh
+            included[item] += fresh * many
             possible &= fresh & (places[item] < unmasked)
-        kept += possible
+        copies[kept], kept = many, kept + possible
     return kept
 
 

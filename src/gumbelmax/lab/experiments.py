@@ -41,7 +41,7 @@ def _noise(settings: Settings, step: int = 0) -> Floats:
 
 
 def _largest(keys: Floats, settings: Settings) -> Positions:
-    return gm.sample(logits=keys, k=settings.k, temperature=0)
+    return np.argsort(keys)[:, : -1 - settings.k : -1]
 
 
 def gumbel_top_k(settings: Settings) -> Positions:
@@ -55,10 +55,19 @@ def _careless_later_picks(settings: Settings) -> Positions:
     return _largest(keys, settings._replace(k=min(max(settings.k, 2), settings.unmasked)))
 
 
+def _rounded_keys(settings: Settings) -> Positions:
+    """Keys in whole eighths, with ties going to the lower index."""
+    keys, size = _noise(settings), len(settings.logits)
+    keys += settings.logits
+    np.rint(np.multiply(keys, 8, out=keys), out=keys)
+    keys -= np.arange(size) / size
+    return _largest(keys, settings)
+
+
 FAULTS: dict[str, Callable[[Settings], Positions]] = {
     "wrong sign": lambda settings: _largest(_rows(settings) - _noise(settings), settings),
     "wrong second pick": _careless_later_picks,
-    "low precision": lambda settings: _largest(np.round(8 * (_rows(settings) + _noise(settings))), settings),
+    "low precision": _rounded_keys,
 }
 
 

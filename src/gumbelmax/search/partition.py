@@ -11,6 +11,7 @@ from gumbelmax.arguments.containers import device_of, to_caller
 from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.options import as_axis
 from gumbelmax.arguments.reals import as_reals
+from gumbelmax.kernels.search.maxima import sum_from_least
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,13 +58,14 @@ def log_partition(
     axis = as_axis(axis, "maxima", keys.shape)
     if not (count := keys.shape[axis]):
         raise ValueError("maxima is empty; it needs the best key of at least one race")
-    least = keys.min(axis, keepdims=True)
-    if not -np.inf < least.min(initial=0) <= keys.max(initial=0) < np.inf:
+    rows = keys if axis == keys.ndim - 1 else np.ascontiguousarray(np.moveaxis(keys, axis, -1))
+    found = np.empty((2, *rows.shape[:-1]))
+    if not sum_from_least(rows.reshape(-1, count), method == "exponential", found.reshape(2, -1)):
         require(np.isfinite(keys), "maxima", keys, "a race's best key is finite")
-    gaps, least = least - keys, least.squeeze(axis)
+    least, total = found[0], found[1]
     if method == "mean":
-        offset, variance = -gaps.mean(axis) - np.euler_gamma, np.pi**2 / 6 / count
+        offset, variance = total / count - np.euler_gamma, np.pi**2 / 6 / count
     else:  # the clocks add up to a Gamma(count) variable over Z, whose logarithm's variance is a Hurwitz zeta
-        offset, variance = special.digamma(count) - np.log(np.exp(gaps, out=gaps).sum(axis)), special.zeta(2, count)
-    value = np.asarray(least + offset)
+        offset, variance = special.digamma(count) - np.log(total), special.zeta(2, count)
+    value = least + offset
     return LogPartition(to_caller(value, device_of(maxima)) if value.ndim else float(value), float(variance) ** 0.5)

@@ -12,6 +12,7 @@ from gumbelmax.arguments.indices import require
 from gumbelmax.arguments.reals import as_positive_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.search.posterior import fill_posterior, fill_short_posterior
+from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import run_all, threads_for
 
@@ -57,18 +58,15 @@ def posterior_noise(
         batch.refuse(1)
     if observed is None or ((winners := to_numpy(observed)).size and winners.dtype.kind not in "iu"):
         raise TypeError("observed must be the integer index of each row's winner")
-    shape = None
-    with suppress(ValueError):
-        shape = np.broadcast_shapes(batch.batch_shape, winners.shape)
-    # Stretching both, as a column of winners would, pairs every row with every other row's winner.
-    if shape is None or shape not in (batch.batch_shape, winners.shape):
-        raise ValueError(f"observed has shape {winners.shape}; give one index for each row: shape {batch.batch_shape}")
-    winners = np.broadcast_to(winners, shape or 1)
-    require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
-    sources = np.broadcast_to(np.arange(batch.rows).reshape(batch.batch_shape), shape).flatten()
+    shape, sources = batch.batch_shape, np.arange(batch.rows)
+    if winners.shape != shape:
+        sources, winners = _paired(sources.reshape(shape), winners)
+        shape, sources = winners.shape, sources.flatten()
+    winners = winners.reshape(shape or 1)
     values, flat = batch.tile(0, batch.rows, 0, batch.size), winners.astype(np.int64).ravel()
+    if flat.view(np.uint64).max(initial=0) >= (batch.size or 1):  # negative ones wrap around
+        require((winners >= 0) & (winners < batch.size), "observed", winners, f"items run from 0 to {batch.size - 1}")
     streams, noise = as_streams(seed, step, shape, batch.device), np.empty((len(flat), batch.size))
-
     fill = fill_short_posterior if batch.size <= _SHORT else fill_posterior
 
     def work(tile: Tile) -> bool:
@@ -81,3 +79,11 @@ def posterior_noise(
         require(~masked.reshape(winners.shape), "observed", winners, "that item is masked, so it cannot have won")
         batch.refuse(1)
     return to_caller(noise.reshape(*shape, batch.size), batch.device)
+
+
+def _paired(rows: Positions, winners: Positions) -> tuple[Positions, ...]:
+    """Broadcast one to the other. Stretching both, as a column would, pairs each row with every other's winner."""
+    with suppress(ValueError):
+        if np.broadcast_shapes(rows.shape, winners.shape) in (rows.shape, winners.shape):
+            return np.broadcast_arrays(rows, winners)
+    raise ValueError(f"observed has shape {winners.shape}; give one index for each row: shape {rows.shape}")

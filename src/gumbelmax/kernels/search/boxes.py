@@ -23,10 +23,11 @@ KEY, BOUND, SIDES = range(3)
 LOW, HIGH, BELOW, INSIDE, ABOVE = range(5)
 
 # The columns of a plan: the axis to cut, the log shares of the two parts for a cut at the point and for a deep cut,
-# and the deep cut's tail or NaN.
-AXIS, SHARES, DEEP_SHARES, DEEP_TAIL, PLAN = 0, 1, 3, 5, 6
+# and the place of the deep cut among that axis's tails, or 0 if there is none.
+AXIS, SHARES, DEEP_SHARES, DEEP_CUT, PLAN = 0, 1, 3, 5, 6
 
 _DEEP = 4.0  # nats
+_HALF = -math.log(2.0)
 
 # A search takes one more box a round for every _WIDENING points that it has drawn, so 100,000 take only 1,700 rounds.
 # It takes a needless box only in a round that also takes every needed one, so at most once for each level of cuts.
@@ -82,42 +83,90 @@ def fill_root_keys(boxes: FloatRows, numbers: Integers, streams: Streams) -> Non
 
 
 @helper
-def _plan_deep_cut(below: float, inside: float, above: float, plan: Address) -> None:
-    """A cut at a drawn point gets one nat further into a tail. So double the depth there, and then halve back."""
+def _plan_deep_cut(below: float, inside: float, above: float, plan: Address) -> float:
+    """A cut at a drawn point gets one nat further into a tail. So double the depth there, and then halve back.
+
+    Return the cut's tail, or 0 if the box is not deep in one.
+    """
     beyond = min(below, above)
+    if inside >= -_DEEP or inside - beyond < _DEEP - 1:  # most boxes fail the next test, and this one costs nothing
+        return 0.0
     near = _log_sum(inside, beyond)
-    plan[DEEP_TAIL] = np.nan
-    if near < -_DEEP and near - beyond > _DEEP:
-        depth, upper = max(2 * near, (near + beyond) / 2), int(above < below)
-        far_share = depth + math.log1p(-math.exp(beyond - depth)) - inside
-        plan[DEEP_SHARES + upper], plan[DEEP_SHARES + 1 - upper] = far_share, math.log1p(-math.exp(far_share))
-        plan[DEEP_TAIL] = -depth if upper else depth
+    if not (near < -_DEEP and near - beyond > _DEEP):
+        return 0.0
+    depth, upper = max(2 * near, (near + beyond) / 2), int(above < below)
+    far_share = depth + math.log1p(-math.exp(beyond - depth)) - inside
+    plan[DEEP_SHARES + upper], plan[DEEP_SHARES + 1 - upper] = far_share, math.log1p(-math.exp(far_share))
+    return -depth if upper else depth
 
 
 @kernel
-def propose(tails: FloatRows, wave: Wave, taken: Taken, streams: Streams, scales: Floats, plans: FloatRows) -> None:
-    """Draw a point in each box, as `tails[axis, row]`, and plan to cut the box across its widest side."""
+def propose(
+    tails: FloatRows, lengths: Integers, wave: Wave, taken: Taken, streams: Streams, scales: Floats, plans: FloatRows
+) -> None:
+    """Draw a point in each box, as `tails[axis, row]`, and plan to cut the box across its widest side.
+
+    The tails of deep cuts follow those of the points, up to `lengths[axis]`.
+    """
     d = len(scales)
+    for axis in range(d):
+        lengths[axis] = len(taken.boxes)
     for row in range(len(taken.boxes)):
         stream, plan = stream_of(streams, wave.numbers[taken.homes[row]]), address(plans, row)
-        sides, widest = address(taken.boxes, row, SIDES), (-1.0, -np.inf)
+        sides, widest, cut = address(taken.boxes, row, SIDES), (-1.0, -np.inf), 0
+        for axis in range(d):
+            width = ((sides[HIGH * d + axis] - sides[LOW * d + axis]) / scales[axis], sides[INSIDE * d + axis])
+            if axis == 0 or width > widest:
+                widest, cut = width, axis
         for axis in range(d):
             below, inside, above = sides[BELOW * d + axis], sides[INSIDE * d + axis], sides[ABOVE * d + axis]
             u = _uniforms(stream, 1 + taken.turns[row] * (d + 1) + axis)[0]
-            left, right = math.log(u), math.log1p(-u)
-            tail = _log_sum(below, inside + left)
-            tails[axis, row] = tail if tail < -math.log(2.0) else -_log_sum(above, inside + right)
-            width = ((sides[HIGH * d + axis] - sides[LOW * d + axis]) / scales[axis], inside)
-            if axis == 0 or width > widest:
-                widest, plan[AXIS], plan[SHARES], plan[SHARES + 1] = width, axis, left, right
-        axis = int(plan[AXIS])
-        _plan_deep_cut(sides[BELOW * d + axis], sides[INSIDE * d + axis], sides[ABOVE * d + axis], plan)
+            left = math.log(u) if axis == cut or below < _HALF else 0.0
+            tail = _log_sum(below, inside + left) if below < _HALF else below
+            right = math.log1p(-u) if axis == cut or tail >= _HALF else 0.0
+            tails[axis, row] = tail if tail < _HALF else -_log_sum(above, inside + right)
+            if axis == cut:
+                deep = _plan_deep_cut(below, inside, above, plan)
+                plan[AXIS], plan[SHARES], plan[SHARES + 1], plan[DEEP_CUT] = axis, left, right, 0
+                if deep:
+                    tails[axis, lengths[axis]], plan[DEEP_CUT] = deep, lengths[axis]
+                    lengths[axis] += 1
+
+
+@kernel
+def fill_points(quantiles: FloatRows, boxes: FloatRows, points: FloatRows) -> bool:
+    """Hold each point within its box, against rounding. False if a coordinate is not finite."""
+    d, finite = points.shape[1], True
+    for row in range(len(points)):
+        for axis in range(d):
+            side, coordinate = address(boxes, row, SIDES + axis), address(quantiles, axis)[row]
+            address(points, row)[axis] = min(max(coordinate, side[LOW * d]), side[HIGH * d])
+            finite &= abs(coordinate) < np.inf
+    return finite
+
+
+@kernel
+def first_breach(boxes: FloatRows, owners: Integers, points: FloatRows, values: Floats) -> int:
+    """The first box whose bound is NaN, or whose point `owners[box]` is in it with a value not below that; or -1."""
+    d = points.shape[1]
+    for row in range(len(boxes)):
+        box, value, point = address(boxes, row), values[owners[row]], address(points, owners[row])
+        if not value < np.inf or math.isnan(box[BOUND]):
+            return row
+        if value > box[BOUND] + 1e-9 + 1e-14 * abs(value):  # a tight bound may be rounded the other way
+            is_inside = True
+            for axis in range(d):
+                is_inside &= box[SIDES + LOW * d + axis] <= point[axis] <= box[SIDES + HIGH * d + axis]
+            if is_inside:
+                return row
+    return -1
 
 
 @kernel
 def divide(
     points: FloatRows,
     values: Floats,
+    quantiles: FloatRows,
     wave: Wave,
     taken: Taken,
     streams: Streams,
@@ -128,7 +177,7 @@ def divide(
 ) -> int:
     """Enter the points in their races and cut the boxes. Write the parts that can still win, and count them.
 
-    The plans' deep tails must have become coordinates. Any cut is right, since the clocks left in a box start afresh.
+    Any cut is right, since the clocks left in a box start afresh.
     """
     d, count = points.shape[1], 0
     for row in range(len(points)):
@@ -142,8 +191,8 @@ def divide(
         for each in range(d):
             mass += box[SIDES + INSIDE * d + each]
         cut, shares = points[row, axis], after(plan, SHARES)
-        if side[LOW * d] < plan[DEEP_TAIL] < side[HIGH * d]:
-            cut, shares = plan[DEEP_TAIL], after(plan, DEEP_SHARES)
+        if plan[DEEP_CUT] and side[LOW * d] < quantiles[axis, int(plan[DEEP_CUT])] < side[HIGH * d]:
+            cut, shares = quantiles[axis, int(plan[DEEP_CUT])], after(plan, DEEP_SHARES)
         uniforms = _uniforms(stream_of(streams, number), 1 + taken.turns[row] * (d + 1) + d)
         for upper in range(2):
             key = -_log_sum(-box[KEY], math.log(-math.log1p(-uniforms[upper])) - mass - shares[upper])
@@ -186,14 +235,13 @@ def _breadth(size: int, spent: int) -> int:
 
 
 @kernel
-def queue(parts: FloatRows, homes: Integers, bounds: Floats, wave: Wave, bests: FloatRows) -> tuple[int, int, int]:
+def queue(parts: FloatRows, homes: Integers, wave: Wave, bests: FloatRows) -> tuple[int, int, int]:
     """Queue the parts that can still win, and end the searches that have no such box.
 
     Return what the next round needs: its most boxes, room in each heap, and the most points that a search has drawn.
     """
     for row in range(len(parts)):
         part, home = address(parts, row), homes[row]
-        part[BOUND] = min(part[BOUND], bounds[row])
         if _beats(part[KEY], part[BOUND], address(bests, wave.numbers[home])):
             _push(address(wave.heaps, home), wave.sizes[home], part, parts.shape[1])
             wave.sizes[home] += 1

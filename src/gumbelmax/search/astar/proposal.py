@@ -12,6 +12,13 @@ from gumbelmax.draws import Floats
 _TRUSTED_DEPTH = 11.0
 _TOLERANCE = 1e-6  # of a tail's mass
 
+_NORMAL, _UNIFORM, _QUARTERS = type(stats.norm), type(stats.uniform), [0.25, 0.5, 0.75]
+_QUARTILES = {_NORMAL: special.ndtri(_QUARTERS).tolist(), _UNIFORM: _QUARTERS}
+
+
+def _placement(loc: Any = 0, scale: Any = 1) -> tuple[float, float]:
+    return float(loc), float(scale)
+
 
 class Marginal:
     """One dimension of a proposal."""
@@ -25,22 +32,26 @@ class Marginal:
             )
         self.frozen, self.name = frozen, name
         self.low, self.high = frozen.support()
-        if np.ndim(self.low) or any(np.ndim(value) for value in (*frozen.args, *frozen.kwds.values())):
+        if any(map(np.ndim, (self.low, *frozen.args, *frozen.kwds.values()))):
             raise ValueError(f"{name} has an array of parameters; give a list with one distribution for each dimension")
-        lower, self.median, upper = frozen.ppf([0.25, 0.5, 0.75])
+        # The two commonest skip SciPy's checks of their parameters, which take longer than the rest of a round.
+        self.kind = type(family)
+        if self.kind in _QUARTILES:
+            location, self.stretch = _placement(*frozen.args, **frozen.kwds)
+            lower, self.median, upper = (quartile * self.stretch + location for quartile in _QUARTILES[self.kind])
+        else:
+            lower, self.median, upper = frozen.ppf(_QUARTERS)
         self.scale = upper - lower
         if not 0 < self.scale < np.inf:
             raise ValueError(f"{name} has the quartiles {lower} and {upper}; check its parameters")
-        # The two commonest skip SciPy's checks of their parameters, which take longer than the rest of a round.
-        self.deviation = frozen.kwds.get("scale", (*frozen.args, 1, 1)[1]) if type(family) is type(stats.norm) else None
-        self.is_uniform = type(family) is type(stats.uniform)
 
     def quantiles(self, tails: Floats) -> Floats:
         """The points with these tails: `log cdf` if negative, else `-log sf`. NaN where SciPy cannot tell."""
-        log_masses, upper = -np.abs(tails), tails > 0
-        if self.deviation is not None:
-            return self.median + self.deviation * np.copysign(special.ndtri_exp(log_masses), tails)
-        if self.is_uniform:
+        log_masses = -np.abs(tails)
+        if self.kind is _NORMAL:
+            return self.median + self.stretch * np.copysign(special.ndtri_exp(log_masses), tails)
+        upper = tails > 0
+        if self.kind is _UNIFORM:
             inward = np.exp(log_masses) * (self.high - self.low)
             return np.where(upper, self.high - inward, self.low + inward)
         points = np.empty_like(tails)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,12 @@ from gumbelmax.arguments.seeds import ROW_BITS, Seed, Step, as_streams
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.search import boxes
-from gumbelmax.kernels.search.boxes import AXIS, BOUND, DEEP_TAIL, KEY, PLAN, SIDES, Taken, Wave
+from gumbelmax.kernels.search.boxes import BOUND, KEY, PLAN, SIDES, Taken, Wave
+from gumbelmax.sampling.ordering import Positions
 from gumbelmax.search.astar.proposal import Marginal, as_marginals
 
 _WAVE = 4096  # boxes a round; a callback that broadcasts over 1,000 observations then makes arrays of 33 MB
+_FIRST_ROOM = 8  # boxes in a heap
 _HEAP_FLOATS = 2**21  # a wave that outgrows either limit goes on in two halves, one after the other
 
 
@@ -110,17 +113,19 @@ class _Search:
 
     def root(self) -> Floats:
         """The box that is the whole space."""
-        sides = np.transpose([(marginal.low, marginal.high, -np.inf, 0, -np.inf) for marginal in self.marginals])
-        root = np.append(np.zeros(SIDES), sides)[None]
-        root[:, BOUND] = self._bounds(root)
+        sides = zip(*((marginal.low, marginal.high, -np.inf, 0, -np.inf) for marginal in self.marginals), strict=True)
+        root = np.array([[0, np.inf, *chain(*sides)]], np.float64)
+        self._tighten(root)
+        self._require_bounded(root, np.zeros(1, np.int64), np.zeros((1, len(self.marginals))), np.array([-np.inf]))
         return root
 
-    def run(self, root: Floats, numbers: Any, budget: int) -> None:
+    def run(self, root: Floats, numbers: Positions, budget: int) -> None:
         count, width = len(numbers), root.shape[1]
-        wave = Wave(numbers, np.empty((count, 4 * width)), np.zeros(count, np.int64), np.zeros(count, np.int64))
+        heaps = np.empty((count, _FIRST_ROOM * width))
+        wave = Wave(numbers, heaps, np.zeros(count, np.int64), np.zeros(count, np.int64))
         roots = root.repeat(count, 0)
         boxes.fill_root_keys(roots, numbers, self.streams)
-        boxes.queue(roots, np.arange(count), roots[:, BOUND].copy(), wave, self.bests)
+        boxes.queue(roots, np.arange(count), wave, self.bests)
         waves = [wave]
         while waves:
             waves += self._go_on(waves.pop(), width, budget)
@@ -129,9 +134,9 @@ class _Search:
 
     def _go_on(self, wave: Wave, width: int, budget: int) -> list[Wave]:
         """Advance a wave until it is over or outgrown. Return the waves that replace it, the last to go on first."""
-        parts, homes, bounds = np.empty((0, width)), np.empty(0, np.int64), np.empty(0)
+        parts, homes = np.empty((0, width)), np.empty(0, np.int64)
         while True:
-            count, room, most = boxes.queue(parts, homes, bounds, wave, self.bests)
+            count, room, most = boxes.queue(parts, homes, wave, self.bests)
             if not count:
                 return []
             if most >= budget:
@@ -144,67 +149,54 @@ class _Search:
             if count > _WAVE or room * width > wave.heaps.shape[1]:
                 return _regrouped(wave, count, room * width)
             taken = Taken(np.empty((count, width)), np.empty(count, np.int64), np.empty(count, np.int64))
-            count = boxes.take(self.bests, wave, budget, taken)
-            parts, homes, bounds = self._divide(wave, Taken._make(field[:count] for field in taken))
+            if (filled := boxes.take(self.bests, wave, budget, taken)) < count:
+                taken = Taken._make(field[:filled] for field in taken)
+            parts, homes = self._divide(wave, taken)
 
-    def _divide(self, wave: Wave, taken: Taken) -> tuple[Floats, Any, Floats]:
-        """Try a point in each box and cut it. Return the parts that are left, their searches' rows and their bounds."""
-        count, width = taken.boxes.shape
-        tails, plans = np.empty((len(self.marginals), count)), np.empty((count, PLAN))
-        boxes.propose(tails, wave, taken, self.streams, self.scales, plans)
-        points = self._points(tails, plans, taken.boxes)
+    def _divide(self, wave: Wave, taken: Taken) -> tuple[Floats, Positions]:
+        """Try a point in each box and cut it. Return the parts that are left, and their searches' rows."""
+        (count, width), d = taken.boxes.shape, len(self.marginals)
+        tails, lengths, plans = np.empty((d, 2 * count)), np.empty(d, np.int64), np.empty((count, PLAN))
+        boxes.propose(tails, lengths, wave, taken, self.streams, self.scales, plans)
+        quantiles, points = np.empty((d, 2 * count)), np.empty((count, d))
+        for axis, length in enumerate(lengths.tolist()):
+            quantiles[axis, :length] = self.marginals[axis].quantiles(tails[axis, :length])
+        if not boxes.fill_points(quantiles, taken.boxes, points):
+            row, axis = np.argwhere(~np.isfinite(quantiles[:, :count].T))[0]
+            raise ValueError(
+                f"the search reached {self._describe(taken.boxes[row])}, where {self.marginals[axis].name} cannot"
+                f" resolve a tail of mass exp(-{abs(tails[axis, row]):.4g}). Use a proposal that covers the target"
+                " better, or a tighter bound"
+            )
         values = _answer(self.log_ratio(points.copy()), "log_ratio", count)
         self.evaluations += count
-        self._require_bounded(points, values, taken.boxes, taken.boxes[:, BOUND])
+        self._require_bounded(taken.boxes, np.arange(count), points, values)
 
         parts, owners = np.empty((2 * count, width)), np.empty(2 * count, np.int64)
-        kept = boxes.divide(points, values, wave, taken, self.streams, plans, self.bests, parts, owners)
+        kept = boxes.divide(points, values, quantiles, wave, taken, self.streams, plans, self.bests, parts, owners)
         parts, owners = parts[:kept], owners[:kept]
-        bounds = self._bounds(parts) if kept else np.empty(0)
-        # A point lies on the edge of the parts cut at it, which tests their bounds at no cost.
-        above = np.flatnonzero(values[owners] > bounds)
-        if len(above):
-            near, some = points[owners[above]], parts[above]
-            above = above[((some[:, self.low] <= near) & (near <= some[:, self.high])).all(1)]
-            self._require_bounded(points[owners[above]], values[owners[above]], parts[above], bounds[above])
-        return parts, taken.homes[owners], bounds
+        if kept:
+            self._tighten(parts)
+            # A point lies on the edge of the parts cut at it, which tests their bounds at no cost.
+            self._require_bounded(parts, owners, points, values)
+        return parts, taken.homes[owners]
 
-    def _points(self, tails: Floats, plans: Floats, current: Floats) -> Floats:
-        """Turn tails into coordinates: those of the points, and in place those of the deep cuts."""
-        points, deep = np.empty(tails.shape[::-1]), np.flatnonzero(np.isfinite(plans[:, DEEP_TAIL]))
-        for axis, marginal in enumerate(self.marginals):
-            cuts = deep[plans[deep, AXIS] == axis]
-            found = marginal.quantiles(np.concatenate([tails[axis], plans[cuts, DEEP_TAIL]]))
-            points[:, axis], plans[cuts, DEEP_TAIL] = found[: len(points)], found[len(points) :]
-        if not np.isfinite(points).all():
-            row, axis = np.argwhere(~np.isfinite(points))[0]
-            raise ValueError(
-                f"the search reached {self._describe(current[row])}, where {self.marginals[axis].name} cannot resolve"
-                f" a tail of mass exp(-{abs(tails[axis, row]):.4g}). Use a proposal that covers the target better, or"
-                " a tighter bound"
-            )
-        return np.minimum(np.maximum(points, current[:, self.low], out=points), current[:, self.high], out=points)
-
-    def _bounds(self, some: Floats) -> Floats:
+    def _tighten(self, some: Floats) -> None:
+        """Give boxes the caller's bounds, where those are lower than the ones that they inherit, or NaN."""
         bounds = _answer(self.bound(some[:, self.low].copy(), some[:, self.high].copy()), "bound", len(some))
         self.bound_evaluations += len(some)
-        if np.isnan(bounds).any():
-            raise ValueError(f"bound is nan on {self._describe(some[np.isnan(bounds).argmax()])}; it must be a number")
-        return bounds
+        some[:, BOUND] = np.minimum(some[:, BOUND], bounds, out=bounds)
 
-    def _require_bounded(self, points: Floats, values: Floats, some: Floats, bounds: Floats) -> None:
-        if ((values <= bounds) & (values < np.inf)).all():
+    def _require_bounded(self, some: Floats, owners: Positions, points: Floats, values: Floats) -> None:
+        if (row := boxes.first_breach(some, owners, points, values)) < 0:
             return
-        if not (good := values < np.inf).all():
-            row = good.argmin()
-            raise ValueError(f"log_ratio is {values[row]} at {points[row].tolist()}; it must be finite, or -inf")
-        # A tight bound may be rounded the other way.
-        if (above := values > bounds + 1e-9 + 1e-14 * np.abs(np.nan_to_num(values))).any():
-            row = above.argmax()
-            raise ValueError(
-                f"log_ratio is {values[row]} at {points[row].tolist()}, above the bound {bounds[row]} on"
-                f" {self._describe(some[row])}; a bound must hold at every point of its box"
-            )
+        bound, box, value = some[row, BOUND], self._describe(some[row]), values[owners[row]]
+        if np.isnan(bound):
+            raise ValueError(f"bound is nan on {box}; it must be a number")
+        found = f"log_ratio is {value} at {points[owners[row]].tolist()}"
+        if not value < np.inf:
+            raise ValueError(f"{found}; it must be finite, or -inf")
+        raise ValueError(f"{found}, above the bound {bound} on {box}; a bound must hold at every point of its box")
 
     def _describe(self, box: Floats) -> str:
         return f"the box from {box[self.low].tolist()} to {box[self.high].tolist()}"
