@@ -179,6 +179,7 @@ def test_the_shortcuts_agree_with_scipy(frozen):
     masses = np.array([0.5, 0.1, 1e-30])
     found = Marginal(frozen, "proposal").quantiles(np.append(np.log(masses), -np.log(masses)))
     np.testing.assert_allclose(found, np.append(frozen.ppf(masses), frozen.isf(masses)), rtol=1e-12, atol=1e-15)
+    assert Marginal(frozen, "proposal").scale == pytest.approx(frozen.ppf(0.75) - frozen.ppf(0.25))
 
 
 def test_a_peak_against_the_end_of_a_proposal_is_drawn():
@@ -264,6 +265,7 @@ def test_a_huge_offset_does_not_swallow_the_noise(offset):
         (constant(np.nan), sine_bound, "log_ratio is nan at"),
         (constant(np.inf), constant(np.inf), "log_ratio is inf at"),
         (sine, lambda low, high: np.where(low[:, 0] > 3, np.nan, 1), "bound is nan on the box"),
+        (sine, constant(np.nan), r"bound is nan on the box from \[0.0\]"),
         (constant(-np.inf), constant(-np.inf), "no mass"),
         (lambda x: sine(x).sum(), sine_bound, r"log_ratio returned shape \(\)"),
         (sine, lambda low, high: np.ones(3), r"bound returned shape \(3,\)"),
@@ -298,6 +300,14 @@ def test_log_partition_is_unbiased_with_the_error_that_it_states(method, count):
     assert estimate.value.std() == pytest.approx(estimate.standard_error, rel=0.03)
 
 
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=3), st.integers(0, 2), st.sampled_from([1, 1000]))
+def test_log_partition_is_its_formula_along_any_axis(shape, axis, spread):
+    maxima, axis = spread * np.random.default_rng(0).normal(size=shape), axis % len(shape)
+    expected = special.digamma(shape[axis]) - special.logsumexp(-maxima, axis), maxima.mean(axis) - np.euler_gamma
+    for method, value in zip(("exponential", "mean"), expected, strict=True):
+        np.testing.assert_allclose(gm.log_partition(maxima, method=method, axis=axis).value, value, atol=1e-11)
+
+
 def test_the_default_estimator_has_61_percent_of_the_variance_of_the_mean():
     maxima = gm.gumbel_noise((200, 20_000), seed=0)
     ratio = gm.log_partition(maxima, axis=0).value.var() / gm.log_partition(maxima, method="mean", axis=0).value.var()
@@ -315,6 +325,8 @@ def test_log_partition_reads_the_keys_of_a_search_at_any_offset(on_sine, offset)
     [
         ([], {}, "empty"),
         ([0, np.nan], {}, r"maxima\[1\] is nan"),
+        ([0] * 20 + [np.inf], {"method": "mean"}, r"maxima\[20\] is inf"),
+        ([[0, 0], [-np.inf, 0]], {"axis": 0}, r"maxima\[1, 0\] is -inf"),
         (np.zeros((5, 2)), {}, "best key alone"),
         ([0.0], {"axis": 1}, "axis is 1"),
         ([0.0], {"method": "median"}, "method is 'median'"),

@@ -147,6 +147,14 @@ def test_an_impossible_sample_gives_zero_and_is_named(samples, note):
     assert note in str(report)
 
 
+def test_every_copy_of_an_impossible_sample_counts_and_is_left_out_of_the_checks(rng):
+    samples = right(rng, SIX, 1000, 2)
+    report = gm.audit(np.vstack([[[2, 2]] * 7, samples]), logits=SIX)
+    assert (report.impossible, report.checks) == (7, gm.audit(samples, logits=SIX).checks)
+    assert report.frequencies[2] == ((samples[:, 0] == 2).sum() + 7) / 1007
+    assert report.inclusion_frequencies[2] == ((samples == 2).sum() + 7) / 1007
+
+
 def test_sorted_samples_get_a_hint(rng):
     assert "sorted by index" in str(gm.audit(np.sort(right(rng, SIX, 500, 3)), logits=SIX))
 
@@ -198,6 +206,9 @@ def test_the_result_depends_on_nothing_but_the_input(rng, monkeypatch):
     [
         ([0, 3], [1, 1, 1], ValueError, r"samples\[1\] is 3; items are numbered from 0 to 2"),
         ([[0, 1], [1, -1]], [1, 1, 1], ValueError, r"samples\[1, 1\] is -1; .* every unmasked item"),
+        ([0] * 9 + [-2], [1, 1], ValueError, r"samples\[9\] is -2"),
+        ([[1, 0]] * 9 + [[0, 2]], [1, 1], ValueError, r"samples\[9, 1\] is 2"),
+        (np.uint64([0, 1, 2**64 - 1]), [1, 1], ValueError, rf"samples\[2\] is {2**64 - 1}"),
         ([0.0, 1.0], [1, 1], TypeError, "integer indices"),
         (["a"], [1, 1], TypeError, "integer indices"),
         (0, [1, 1], TypeError, "integer indices"),

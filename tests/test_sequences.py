@@ -102,6 +102,14 @@ def test_the_rarest_outcomes_are_reached(log_odds):
     assert (drawn[0], set(drawn[1:3]), drawn[3:]) == ((0, 0), {(0, 1), (1, 0)}, [(1, 1)])
 
 
+@pytest.mark.parametrize("penalty", [float(np.finfo(np.float32).min), -1e308])
+@pytest.mark.parametrize("k", [2, 9, 40])
+def test_equal_keys_fill_a_beam_and_no_more(penalty, k):
+    draws = gm.beam_sample(lambda seen: [[0, *[penalty] * 6]] * len(seen), k, max_new_tokens=3, eos=1, seed=0)
+    assert (draws.items[0], len(set(draws.items)), len(draws.items)) == ((0, 0, 0), k, k)
+    assert draws.keys[-1] >= draws.threshold
+
+
 def test_the_model_is_called_no_more_than_needed():
     shapes = []
 

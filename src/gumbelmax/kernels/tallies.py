@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gumbelmax.kernels.toolkit.compiling import (
+    Address,
     CopiedRows,
     FloatRows,
     Floats,
@@ -38,7 +39,7 @@ def fill_ladder(logits: Floats, temperature: float, ladder: Ladder) -> None:
         ladder.levels[place], ladder.weights[place] = level, math.exp(level)
     for place in range(len(logits) - 1, -1, -1):
         ladder.tails[place] = tail
-        tail = 1 + tail * _ratio(ladder, place, max(place - 1, 0))
+        tail = 1 + tail * _ratio(_addresses(ladder), place, max(place - 1, 0))
 
 
 @kernel
@@ -78,10 +79,14 @@ def place_draws(
 
 
 @helper
-def _ratio(ladder: Ladder, place: int, heavier: int) -> float:
-    if ladder.weights[heavier] > 1e-150:
-        return ladder.weights[place] / ladder.weights[heavier]
-    return math.exp(ladder.levels[place] - ladder.levels[heavier])
+def _addresses(ladder: Ladder) -> tuple[Address, Address]:
+    return address(ladder.levels), address(ladder.weights)
+
+
+@helper
+def _ratio(rungs: tuple[Address, Address], place: int, heavier: int) -> float:
+    levels, weights = rungs
+    return weights[place] / weights[heavier] if weights[heavier] > 1e-150 else math.exp(levels[place] - levels[heavier])
 
 
 @kernel
@@ -108,49 +113,51 @@ def tally(
     `scratch` `[4, last + 2]` and the later arrays start as zeros. Return the least bound on any draw's chance of being
     as light as it was.
     """
-    drawn, chances, shares, lights, rarest = scratch[0], scratch[1], scratch[2], scratch[3], 1.0
+    drawn, chances, shares, lights = address(scratch, 0), address(scratch, 1), address(scratch, 2), address(scratch, 3)
+    rungs, tails, cell_of, rarest = _addresses(ladder), address(ladder.tails), address(cells), 1.0
     for row in range(len(picks)):
-        context, mark, found = contexts[row], row + 1.0, 0
+        context, mark, found, many, own_picks = contexts[row], row + 1.0, 0, float(copies[row]), address(picks, row)
+        hits, mass = address(observed, context), address(expected, context)
         for rank in range(last):
-            place = picks[row, rank]
+            place = own_picks[rank]
             drawn[min(place, last + 1)], lights[found] = mark, place
             found += place > last
-        leader, light = 0, ladder.tails[last] - 1
+        leader, light = 0, tails[last] - 1
         for at in range(found):
-            light -= _ratio(ladder, int(lights[at]), last)
+            light -= _ratio(rungs, int(lights[at]), last)
         while drawn[leader] == mark:
             leader += 1
-        left = light * _ratio(ladder, last, leader)  # the weight in the race at the last rank, over the leader's
+        left = light * _ratio(rungs, last, leader)  # the weight in the race at the last rank, over the leader's
         for place in range(leader, last + 1):
-            shares[place] = _ratio(ladder, place, leader) * (drawn[place] != mark)
+            shares[place] = _ratio(rungs, place, leader) * (drawn[place] != mark)
             left += shares[place]
 
         top, total = leader, left
-        chances[last] = _ratio(ladder, picks[row, last], leader) / left
+        chances[last] = _ratio(rungs, own_picks[last], leader) / left
         for rank in range(last - 1, first - 1, -1):  # from the end, so that weights are only ever added
-            place = picks[row, rank]
+            place = own_picks[rank]
             heavier = min(place, top)
-            own = _ratio(ladder, place, heavier)
-            top, total = heavier, total * _ratio(ladder, top, heavier) + own
+            own = _ratio(rungs, place, heavier)
+            top, total = heavier, total * _ratio(rungs, top, heavier) + own
             chances[rank] = own / total
 
-        span = float(copies[row])  # an item's chances so far, over its chance at this rank
+        span = many  # an item's chances so far, over its chance at this rank
         for rank in range(first, last + 1):
-            place = picks[row, rank]
-            observed[context, cells[place]] += copies[row]
-            rarest = min(rarest, chances[rank] * ladder.tails[place])
+            place = own_picks[rank]
+            hits[cell_of[place]] += many
+            rarest = min(rarest, chances[rank] * tails[place])
             if rank < last:
-                expected[context, cells[place]] += chances[rank] * span
-                span = copies[row] + span * (1 - chances[rank])
+                mass[cell_of[place]] += chances[rank] * span
+                span = many + span * (1 - chances[rank])
         span /= left
         for place in range(leader, last + 1):
-            expected[context, cells[place]] += shares[place] * span
-        exposure = _ratio(ladder, last, leader) * span
+            mass[cell_of[place]] += shares[place] * span
+        exposure = _ratio(rungs, last, leader) * span
         exposures[context] += exposure
         for at in range(found):
-            expected[context, cells[int(lights[at])]] -= _ratio(ladder, int(lights[at]), last) * exposure
+            mass[cell_of[int(lights[at])]] -= _ratio(rungs, int(lights[at]), last) * exposure
     for place in range(last + 1, len(cells)):
-        light_cells[cells[place]] += _ratio(ladder, place, last)
+        light_cells[cells[place]] += _ratio(rungs, place, last)
     for context in range(len(expected)):
         for cell in range(len(light_cells)):
             expected[context, cell] = max(expected[context, cell] + exposures[context] * light_cells[cell], 0.0)

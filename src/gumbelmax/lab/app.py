@@ -16,14 +16,18 @@ from gumbelmax.lab.settings import MAX_SEED, BadSetting, Settings, read, read_se
 _CONTROLS = ("kind", "values", "labels", "temperature", "k", "trials", "seed")
 _TYPED = _CONTROLS[1:]
 
-# Each keystroke is a request. Simulations take turns, which bounds the memory and lets panels share one.
-_TURN = threading.Lock()
+# Each keystroke is a request. Simulations of a kind take turns, which bounds the memory.
+_CHARTS_TURN, _AUDIT_TURN = threading.Lock(), threading.Lock()
 
 
 @lru_cache(maxsize=16)
-def _simulated(unlabelled: Settings) -> tuple[Audit, experiments.Maxima]:
-    samples = experiments.gumbel_top_k(unlabelled)
-    return gm.audit(samples, logits=unlabelled.logits), experiments.maxima(unlabelled)
+def _simulated(unlabelled: Settings) -> tuple[experiments.Frequencies, experiments.Maxima]:
+    return experiments.frequencies(unlabelled), experiments.maxima(unlabelled)
+
+
+@lru_cache(maxsize=16)
+def _audited(unlabelled: Settings, sampler: str) -> Audit:
+    return gm.audit(experiments.FAULTS.get(sampler, experiments.gumbel_top_k)(unlabelled), logits=unlabelled.logits)
 
 
 def _figures(figures: dict[str, str]) -> list[html.Div]:
@@ -45,10 +49,10 @@ def _race_or_message(*typed: Any) -> list[Any]:
 
 
 def _frequencies(settings: Settings) -> list[Any]:
-    with _TURN:
-        audit, maxima = _simulated(settings._replace(labels=()))
+    with _CHARTS_TURN:
+        (audit, exact, included), maxima = _simulated(settings._replace(labels=()))
     labels, k = settings.labels, settings.k
-    repeats, exact = experiments.repeats(audit.probabilities, k), audit.inclusion_probabilities
+    repeats = experiments.repeats(audit.probabilities, k)
     distinct = repeats.with_replacement.sum()
     trick = {
         "races": f"{settings.trials:,}",
@@ -65,7 +69,7 @@ def _frequencies(settings: Settings) -> list[Any]:
     return [
         charts.law(labels, audit.probabilities, audit.frequencies),
         charts.maximum(labels, maxima),
-        charts.inclusion(labels, exact, audit.inclusion_frequencies, repeats.with_replacement),
+        charts.inclusion(labels, exact, included, repeats.with_replacement),
         charts.truncation(labels, exact / k, repeats.truncated),
         _figures(trick),
         _figures(slots),
@@ -73,11 +77,8 @@ def _frequencies(settings: Settings) -> list[Any]:
 
 
 def _report(settings: Settings, sampler: Any) -> list[Any]:
-    with _TURN:
-        if faulty := experiments.FAULTS.get(str(sampler)):
-            audit = gm.audit(faulty(settings), logits=settings.logits)
-        else:
-            audit = _simulated(settings._replace(labels=()))[0]
+    with _AUDIT_TURN:
+        audit = _audited(settings._replace(labels=()), str(sampler))
     mood = "bad" if audit.p_value < FAILING else "unsure" if audit.p_value < DOUBTFUL else "good"
     rows = [html.Tr([html.Th([name, html.Small(remark)]), html.Td(value)]) for name, value, remark in audit.table()]
     return [html.P(audit.verdict, className=f"verdict {mood}"), html.Table(html.Tbody(rows))]
@@ -107,8 +108,8 @@ def _relax(temperature: Any, seed: Any) -> Any:
 
 def warm_up() -> None:
     """Compile the kernels now, so that the page never waits for them."""
-    for size in (3, 20):
-        typed = "weights", "1 " * size, "", 1, 2, 1000, 0
+    for size, trials in ((3, 1), (3, 1000), (20, 1000)):
+        typed = "weights", "1 " * size, "", 1, 2, trials, 0
         _race_or_message(*typed), _frequencies(read(*typed)), _report(read(*typed), "wrong sign")
 
 

@@ -25,6 +25,12 @@ class Maxima(NamedTuple):
     exact_density: Floats
 
 
+class Frequencies(NamedTuple):
+    first_picks: "gm.Audit"
+    exact_inclusion: Floats
+    inclusion: Floats
+
+
 class Repeats(NamedTuple):
     with_replacement: Floats  # each item's chance of appearing in k independent draws
     truncated: Floats  # its chance in one draw among the k likeliest
@@ -69,6 +75,15 @@ FAULTS: dict[str, Callable[[Settings], Positions]] = {
     "wrong second pick": _careless_later_picks,
     "low precision": _rounded_keys,
 }
+
+
+def frequencies(settings: Settings) -> Frequencies:
+    samples = gumbel_top_k(settings)
+    return Frequencies(
+        gm.audit(samples[:, 0], logits=settings.logits),
+        gm.inclusion_probabilities(logits=settings.logits, k=settings.k),
+        np.bincount(samples.ravel(), minlength=len(settings.logits)) / settings.trials,
+    )
 
 
 def maxima(settings: Settings) -> Maxima:

@@ -27,7 +27,6 @@ LOW, HIGH, BELOW, INSIDE, ABOVE = range(5)
 AXIS, SHARES, DEEP_SHARES, DEEP_CUT, PLAN = 0, 1, 3, 5, 6
 
 _DEEP = 4.0  # nats
-_HALF = -math.log(2.0)
 
 # A search takes one more box a round for every _WIDENING points that it has drawn, so 100,000 take only 1,700 rounds.
 # It takes a needless box only in a round that also takes every needed one, so at most once for each level of cuts.
@@ -113,24 +112,21 @@ def propose(
         lengths[axis] = len(taken.boxes)
     for row in range(len(taken.boxes)):
         stream, plan = stream_of(streams, wave.numbers[taken.homes[row]]), address(plans, row)
-        sides, widest, cut = address(taken.boxes, row, SIDES), (-1.0, -np.inf), 0
-        for axis in range(d):
-            width = ((sides[HIGH * d + axis] - sides[LOW * d + axis]) / scales[axis], sides[INSIDE * d + axis])
-            if axis == 0 or width > widest:
-                widest, cut = width, axis
+        sides, widest = address(taken.boxes, row, SIDES), (-1.0, -np.inf)
         for axis in range(d):
             below, inside, above = sides[BELOW * d + axis], sides[INSIDE * d + axis], sides[ABOVE * d + axis]
             u = _uniforms(stream, 1 + taken.turns[row] * (d + 1) + axis)[0]
-            left = math.log(u) if axis == cut or below < _HALF else 0.0
-            tail = _log_sum(below, inside + left) if below < _HALF else below
-            right = math.log1p(-u) if axis == cut or tail >= _HALF else 0.0
-            tails[axis, row] = tail if tail < _HALF else -_log_sum(above, inside + right)
-            if axis == cut:
-                deep = _plan_deep_cut(below, inside, above, plan)
-                plan[AXIS], plan[SHARES], plan[SHARES + 1], plan[DEEP_CUT] = axis, left, right, 0
-                if deep:
-                    tails[axis, lengths[axis]], plan[DEEP_CUT] = deep, lengths[axis]
-                    lengths[axis] += 1
+            left, right = math.log(u), math.log1p(-u)
+            tail = _log_sum(below, inside + left)
+            tails[axis, row] = tail if tail < -math.log(2.0) else -_log_sum(above, inside + right)
+            width = ((sides[HIGH * d + axis] - sides[LOW * d + axis]) / scales[axis], inside)
+            if axis == 0 or width > widest:
+                widest, plan[AXIS], plan[SHARES], plan[SHARES + 1] = width, axis, left, right
+        axis, plan[DEEP_CUT] = int(plan[AXIS]), 0
+        deep = _plan_deep_cut(sides[BELOW * d + axis], sides[INSIDE * d + axis], sides[ABOVE * d + axis], plan)
+        if deep:
+            tails[axis, lengths[axis]], plan[DEEP_CUT] = deep, lengths[axis]
+            lengths[axis] += 1
 
 
 @kernel
@@ -147,11 +143,11 @@ def fill_points(quantiles: FloatRows, boxes: FloatRows, points: FloatRows) -> bo
 
 @kernel
 def first_breach(boxes: FloatRows, owners: Integers, points: FloatRows, values: Floats) -> int:
-    """The first box whose bound is NaN, or whose point `owners[box]` is in it with a value not below that; or -1."""
+    """The first box whose point, `owners[box]`, has the value NaN or +inf, or lies in it above its bound; or -1."""
     d = points.shape[1]
     for row in range(len(boxes)):
         box, value, point = address(boxes, row), values[owners[row]], address(points, owners[row])
-        if not value < np.inf or math.isnan(box[BOUND]):
+        if not value < np.inf:
             return row
         if value > box[BOUND] + 1e-9 + 1e-14 * abs(value):  # a tight bound may be rounded the other way
             is_inside = True

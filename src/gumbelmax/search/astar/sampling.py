@@ -18,7 +18,6 @@ from gumbelmax.sampling.ordering import Positions
 from gumbelmax.search.astar.proposal import Marginal, as_marginals
 
 _WAVE = 4096  # boxes a round; a callback that broadcasts over 1,000 observations then makes arrays of 33 MB
-_FIRST_ROOM = 8  # boxes in a heap
 _HEAP_FLOATS = 2**21  # a wave that outgrows either limit goes on in two halves, one after the other
 
 
@@ -116,13 +115,11 @@ class _Search:
         sides = zip(*((marginal.low, marginal.high, -np.inf, 0, -np.inf) for marginal in self.marginals), strict=True)
         root = np.array([[0, np.inf, *chain(*sides)]], np.float64)
         self._tighten(root)
-        self._require_bounded(root, np.zeros(1, np.int64), np.zeros((1, len(self.marginals))), np.array([-np.inf]))
         return root
 
     def run(self, root: Floats, numbers: Positions, budget: int) -> None:
         count, width = len(numbers), root.shape[1]
-        heaps = np.empty((count, _FIRST_ROOM * width))
-        wave = Wave(numbers, heaps, np.zeros(count, np.int64), np.zeros(count, np.int64))
+        wave = Wave(numbers, np.empty((count, 4 * width)), np.zeros(count, np.int64), np.zeros(count, np.int64))
         roots = root.repeat(count, 0)
         boxes.fill_root_keys(roots, numbers, self.streams)
         boxes.queue(roots, np.arange(count), wave, self.bests)
@@ -182,17 +179,17 @@ class _Search:
         return parts, taken.homes[owners]
 
     def _tighten(self, some: Floats) -> None:
-        """Give boxes the caller's bounds, where those are lower than the ones that they inherit, or NaN."""
+        """Give boxes the caller's bounds, where those are lower than the ones that they inherit."""
         bounds = _answer(self.bound(some[:, self.low].copy(), some[:, self.high].copy()), "bound", len(some))
         self.bound_evaluations += len(some)
+        if (is_nan := np.isnan(bounds)).any():
+            raise ValueError(f"bound is nan on {self._describe(some[is_nan.argmax()])}; it must be a number")
         some[:, BOUND] = np.minimum(some[:, BOUND], bounds, out=bounds)
 
     def _require_bounded(self, some: Floats, owners: Positions, points: Floats, values: Floats) -> None:
         if (row := boxes.first_breach(some, owners, points, values)) < 0:
             return
         bound, box, value = some[row, BOUND], self._describe(some[row]), values[owners[row]]
-        if np.isnan(bound):
-            raise ValueError(f"bound is nan on {box}; it must be a number")
         found = f"log_ratio is {value} at {points[owners[row]].tolist()}"
         if not value < np.inf:
             raise ValueError(f"{found}; it must be finite, or -inf")

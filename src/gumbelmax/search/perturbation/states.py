@@ -94,7 +94,8 @@ def perturb_and_map(
     checked, offset = _centred(checked, temperature)
     # Each sample's noise follows on from the last one's. It comes in pairs, so a batch may start one term early.
     height = min(size, max(1, BATCH // terms))
-    repeated = np.concatenate([[0], np.tile(checked.ravel(), height), np.zeros(2 * WIDTH)])
+    repeated = np.zeros(1 + height * terms + 2 * WIDTH)
+    repeated[1 : -2 * WIDTH].reshape(height, terms)[:] = checked.ravel()
 
     def work(start: int) -> None:
         rows, early = slice(start, min(start + height, size)), start * terms % 2

@@ -78,13 +78,13 @@ class Beam:
             leaves = self._nodes.compress(rows, 1)
             leaves[PARENT] = -1
             self._leaves = np.concatenate((self._leaves, leaves), 1)
-            self._finished += map(tuple, self.prefixes[rows].tolist())
+            self._finished += _as_tuples(self.prefixes[rows])
             self._nodes, self.prefixes = self._nodes.compress(~rows, 1), self.prefixes[~rows]
 
     def results(self) -> list[Sequences]:
         """Each search's sequences in draw order, equal keys by their tokens. Open rows count as cut off."""
         nodes = np.concatenate((self._leaves, self._nodes), 1)
-        items, keys = [*self._finished, *map(tuple, self.prefixes.tolist())], keys_and_log_probs(nodes)[0]
+        items, keys = self._finished + _as_tuples(self.prefixes), keys_and_log_probs(nodes)[0]
         columns = [-keys, nodes[SEARCH]]
         if len(set(keys.tolist())) < len(items):
             columns.insert(0, np.argsort(sorted(range(len(items)), key=items.__getitem__)))
@@ -103,3 +103,8 @@ class Beam:
             )
             for (start, stop), threshold in zip(pairwise(ends), self._thresholds, strict=True)
         ]
+
+
+def _as_tuples(rows: Positions) -> list[tuple[int, ...]]:
+    """By columns, which spares a list for each row."""
+    return [*zip(*rows.T.tolist(), strict=True)] if rows.shape[1] else [()] * len(rows)
