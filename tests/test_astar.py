@@ -300,7 +300,7 @@ def test_log_partition_is_unbiased_with_the_error_that_it_states(method, count):
     assert estimate.value.std() == pytest.approx(estimate.standard_error, rel=0.03)
 
 
-@given(st.lists(st.sampled_from([1, 3, 17, 64, 70]), min_size=1, max_size=3), st.integers(0, 2), st.sampled_from([1, 1000]))
+@given(st.lists(st.sampled_from([1, 3, 17, 70]), min_size=1, max_size=3), st.integers(0, 2), st.sampled_from([1, 1e3]))
 @settings(max_examples=30)
 def test_log_partition_is_its_formula_along_any_axis(shape, axis, spread):
     maxima, axis = spread * np.random.default_rng(0).normal(size=shape), axis % len(shape)

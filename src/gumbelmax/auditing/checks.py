@@ -67,6 +67,8 @@ def audit(
     places[order], placed = np.arange(batch.size), np.empty(merged.shape, np.int32 if batch.size < 2**31 else np.int64)
     kept = place_draws(placed, merged, copies, places, unmasked, counts)
     picks = Picks(placed[:kept, : max(1, unmasked - 1)], copies[:kept])  # the last item of a full order had no rival
+    if len(merged) == rows:  # without the masked items and that last one, few enough rows may be possible after all
+        picks = Picks(*distinct(picks.places, unmasked))
     possible, by_index = int(picks.copies.sum()), (places[places < unmasked], _REVERSED[order[:unmasked] & 31])
     checks = _checks(picks, ladder, *by_index) if possible else {}
 

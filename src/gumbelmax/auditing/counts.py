@@ -22,13 +22,13 @@ class Picks(NamedTuple):
     copies: Positions  # how many samples each row stands for
 
 
-def distinct(samples: Positions, size: int) -> tuple[Positions, Positions]:
+def distinct(samples: NDArray[Any], size: int) -> tuple[NDArray[Any], Positions]:
     """Rows and their copies. Equal rows are merged if all are in range, and a table can count the possible ones."""
     rows, k = samples.shape
     if k > 32 or size**k > rows or not count_rows(samples, size, copies := np.zeros(size**k, np.int64)):
         return samples, np.ones(rows, np.int64)
     found = copies.nonzero()[0]
-    return np.stack(np.unravel_index(found, (size,) * k), 1), copies[found]
+    return np.stack(np.unravel_index(found, (size,) * k), 1, dtype=samples.dtype), copies[found]
 
 
 def heaviest_first(values: Floats) -> Positions:

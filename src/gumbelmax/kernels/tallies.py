@@ -43,15 +43,14 @@ def fill_ladder(logits: Floats, temperature: float, ladder: Ladder) -> None:
 
 
 @kernel
-def count_rows(samples: IntegerRows, size: int, copies: Integers) -> bool:
-    """Count each row of C-ordered samples at the number that it spells in base `size`. False if an item is no digit."""
-    items, k = address(samples), samples.shape[1]
-    for first in range(0, samples.size, k):
-        number = np.uint64(0)
-        for rank in range(k):
-            if np.uint64(items[first + rank]) >= np.uint64(size):
+def count_rows(samples: ValueRows, size: int, copies: Integers) -> bool:
+    """Count each row at the number that it spells in base `size`. False if an item is no digit."""
+    for row in range(len(samples)):
+        items, number = address(samples, row), np.uint64(0)
+        for rank in range(samples.shape[1]):
+            if np.uint64(items[rank]) >= np.uint64(size):
                 return False
-            number = number * np.uint64(size) + np.uint64(items[first + rank])
+            number = number * np.uint64(size) + np.uint64(items[rank])
         copies[number] += 1
     return True
 
