@@ -13,7 +13,7 @@ from reference import ordered_law, run_python
 from scipy import stats
 
 import gumbelmax as gm
-from gumbelmax.auditing.counts import count, distinct, heaviest_first, ladder_of
+from gumbelmax.auditing.counts import Picks, count, distinct, heaviest_first, ladder_of
 from gumbelmax.kernels.values import Law
 
 
@@ -107,7 +107,7 @@ def test_expected_counts_are_the_sums_of_each_draw_s_chances(values, data):
     expected = sum(
         softmax(np.where(np.isin(np.arange(n), row[:rank]), -np.inf, logits)) for row in samples for rank in ranks
     )
-    counts = count(distinct(samples, n), ladder_of(logits, Law(True, 1.0)), ranks)
+    counts = count(Picks(*distinct(samples, n)), ladder_of(logits, Law(True, 1.0)), ranks)
     np.testing.assert_allclose(counts.expected[0], expected, rtol=1e-9, atol=1e-10)
     np.testing.assert_array_equal(counts.observed[0], np.bincount(samples[:, ranks].ravel(), minlength=n))
 
@@ -145,6 +145,14 @@ def test_an_impossible_sample_gives_zero_and_is_named(samples, note):
     report = gm.audit(samples, [0, 1, 0, 1])
     assert (report.p_value, report.impossible) == (0, 1)
     assert note in str(report)
+
+
+def test_every_copy_of_an_impossible_sample_counts_and_is_left_out_of_the_checks(rng):
+    samples = right(rng, SIX, 1000, 2)
+    report = gm.audit(np.vstack([[[2, 2]] * 7, samples]), logits=SIX)
+    assert (report.impossible, report.checks) == (7, gm.audit(samples, logits=SIX).checks)
+    assert report.frequencies[2] == ((samples[:, 0] == 2).sum() + 7) / 1007
+    assert report.inclusion_frequencies[2] == ((samples == 2).sum() + 7) / 1007
 
 
 def test_sorted_samples_get_a_hint(rng):
@@ -198,6 +206,9 @@ def test_the_result_depends_on_nothing_but_the_input(rng, monkeypatch):
     [
         ([0, 3], [1, 1, 1], ValueError, r"samples\[1\] is 3; items are numbered from 0 to 2"),
         ([[0, 1], [1, -1]], [1, 1, 1], ValueError, r"samples\[1, 1\] is -1; .* every unmasked item"),
+        ([0] * 9 + [-2], [1, 1], ValueError, r"samples\[9\] is -2"),
+        ([[1, 0]] * 9 + [[0, 2]], [1, 1], ValueError, r"samples\[9, 1\] is 2"),
+        (np.uint64([0, 1, 2**64 - 1]), [1, 1], ValueError, rf"samples\[2\] is {2**64 - 1}"),
         ([0.0, 1.0], [1, 1], TypeError, "integer indices"),
         (["a"], [1, 1], TypeError, "integer indices"),
         (0, [1, 1], TypeError, "integer indices"),

@@ -11,6 +11,7 @@ from scipy import stats
 from scipy.special import log_softmax
 
 import gumbelmax as gm
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.seeds import as_streams
 from gumbelmax.search.sequences.beam import Beam
 
@@ -42,8 +43,8 @@ def many_searches(table, k, length, searches, eos=None):
     beam = Beam(k, as_streams(np.arange(searches), 0, (searches,)), searches)
     logits = table[np.zeros(searches, int)]
     for _ in range(length):
-        _, tokens = beam.advance(logits)
-        beam.close(tokens == eos)
+        _, tokens = beam.advance(Distribution(None, logits))
+        beam.finish(tokens == eos)
         logits = table[beam.prefixes[:, -1]]
     return beam.results()
 
@@ -99,6 +100,14 @@ def test_an_exhausted_model_gives_all_its_sequences():
 def test_the_rarest_outcomes_are_reached(log_odds):
     drawn = [sequence.tokens for sequence in gm.iter_distinct(lambda _: [[0, log_odds]], max_new_tokens=2)]
     assert (drawn[0], set(drawn[1:3]), drawn[3:]) == ((0, 0), {(0, 1), (1, 0)}, [(1, 1)])
+
+
+@pytest.mark.parametrize("penalty", [float(np.finfo(np.float32).min), -1e308])
+@pytest.mark.parametrize("k", [2, 9, 40])
+def test_equal_keys_fill_a_beam_and_no_more(penalty, k):
+    draws = gm.beam_sample(lambda seen: [[0, *[penalty] * 6]] * len(seen), k, max_new_tokens=3, eos=1, seed=0)
+    assert (draws.items[0], len(set(draws.items)), len(draws.items)) == ((0, 0, 0), k, k)
+    assert draws.keys[-1] >= draws.threshold
 
 
 def test_the_model_is_called_no_more_than_needed():

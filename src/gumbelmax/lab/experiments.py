@@ -25,6 +25,12 @@ class Maxima(NamedTuple):
     exact_density: Floats
 
 
+class Frequencies(NamedTuple):
+    first_picks: "gm.Audit"
+    exact_inclusion: Floats
+    inclusion: Floats
+
+
 class Repeats(NamedTuple):
     with_replacement: Floats  # each item's chance of appearing in k independent draws
     truncated: Floats  # its chance in one draw among the k likeliest
@@ -41,7 +47,7 @@ def _noise(settings: Settings, step: int = 0) -> Floats:
 
 
 def _largest(keys: Floats, settings: Settings) -> Positions:
-    return gm.sample(logits=keys, k=settings.k, temperature=0)
+    return np.argsort(keys)[:, : -1 - settings.k : -1]
 
 
 def gumbel_top_k(settings: Settings) -> Positions:
@@ -55,11 +61,29 @@ def _careless_later_picks(settings: Settings) -> Positions:
     return _largest(keys, settings._replace(k=min(max(settings.k, 2), settings.unmasked)))
 
 
+def _rounded_keys(settings: Settings) -> Positions:
+    """Keys in whole eighths, with ties going to the lower index."""
+    keys, size = _noise(settings), len(settings.logits)
+    keys += settings.logits
+    np.rint(np.multiply(keys, 8, out=keys), out=keys)
+    keys -= np.arange(size) / size
+    return _largest(keys, settings)
+
+
 FAULTS: dict[str, Callable[[Settings], Positions]] = {
     "wrong sign": lambda settings: _largest(_rows(settings) - _noise(settings), settings),
     "wrong second pick": _careless_later_picks,
-    "low precision": lambda settings: _largest(np.round(8 * (_rows(settings) + _noise(settings))), settings),
+    "low precision": _rounded_keys,
 }
+
+
+def frequencies(settings: Settings) -> Frequencies:
+    samples = gumbel_top_k(settings)
+    return Frequencies(
+        gm.audit(samples[:, 0], logits=settings.logits),
+        gm.inclusion_probabilities(logits=settings.logits, k=settings.k),
+        np.bincount(samples.ravel(), minlength=len(settings.logits)) / settings.trials,
+    )
 
 
 def maxima(settings: Settings) -> Maxima:
