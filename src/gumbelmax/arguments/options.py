@@ -1,4 +1,4 @@
-"""Counts, shapes and the temperature."""
+"""Counts, axes, callbacks and the temperature."""
 
 import operator
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ def as_count(value: Any, name: str) -> int:
     return count
 
 
-def as_shape(value: Any, name: str) -> tuple[int, ...]:
+def as_counts(value: Any, name: str) -> tuple[int, ...]:
     if (
         type(value) is not int
         and isinstance(value, Iterable)
@@ -47,6 +47,12 @@ def as_axis(value: Any, name: str, shape: tuple[int, ...], option: str = "axis")
     if not -len(shape) <= (axis := as_integer(value, option)) < len(shape):
         raise ValueError(f"{option} is {value}, but {name} has shape {tuple(shape)}")
     return axis % len(shape)
+
+
+def require_callable(**callbacks: Any) -> None:
+    for name, callback in callbacks.items():
+        if not callable(callback):
+            raise TypeError(f"{name} must be a function, not {type(callback).__name__}")
 
 
 def is_temperature(value: Any) -> Any:

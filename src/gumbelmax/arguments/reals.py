@@ -37,9 +37,3 @@ def as_positive_temperature(value: Any, reason: str) -> float:
     if not (temperature := as_temperature(value)):
         raise ValueError(f"temperature is 0, where {reason}; it must be positive")
     return temperature
-
-
-def require_callable(**callbacks: Any) -> None:
-    for name, callback in callbacks.items():
-        if not callable(callback):
-            raise TypeError(f"{name} must be a function, not {type(callback).__name__}")

@@ -7,7 +7,7 @@ k + 1 keys lie further apart than their errors. The other rows, about k in 5,000
 import numpy as np
 
 from gumbelmax.kernels.clocks import BLOCK, BLOCK_BITS, Bell, close_bell_of, close_exponential
-from gumbelmax.kernels.keys import LOWEST_KEY, MIN_TEMPERATURE
+from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.leaders import Row, leaders_space, offer, place_of
 from gumbelmax.kernels.philox import Stream, Streams, Tag, random_words, stream_of
 from gumbelmax.kernels.toolkit.compiling import Address, IntegerRows, ValueRows, helper, kernel
@@ -65,7 +65,8 @@ def _draw_four(stream: Stream, item: Lanes, words: Pointer) -> None:
 
 
 def _coldness(law: Law) -> Lanes:
-    return constant(1.0, np.float64) / maximum(law.temperature, MIN_TEMPERATURE)
+    """At temperature 0 any factor keeps the order. This one lifts small gaps above the slack, and few past _FAR."""
+    return constant(1.0, np.float64) / where(law.temperature > 0, law.temperature, 1e-15)
 
 
 @traced

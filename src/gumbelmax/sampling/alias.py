@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from gumbelmax.arguments.containers import to_caller
 from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.options import as_shape
+from gumbelmax.arguments.options import as_counts
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.kernels.alias import table as alias
 from gumbelmax.kernels.philox import Streams
@@ -77,7 +77,7 @@ class AliasTable:
 
         The draws form one sequence in C order, so a larger `size` extends a smaller one.
         """
-        shape = () if size is None else as_shape(size, "size")
+        shape = () if size is None else as_counts(size, "size")
         if self._device is not None and is_traced(self._entries):
             from gumbelmax.sampling import compiled
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from gumbelmax.arguments.containers import device_of, to_caller
 from gumbelmax.arguments.devices import is_card, is_traced
 from gumbelmax.arguments.indices import require
-from gumbelmax.arguments.options import as_shape
+from gumbelmax.arguments.options import as_counts
 from gumbelmax.arguments.reals import as_reals
 from gumbelmax.arguments.seeds import Seed, Step, as_streams, streams_from
 from gumbelmax.kernels.clocks import BLOCK, fill_noise, fill_short_rows
@@ -36,7 +36,7 @@ def gumbel_noise(shape: int | tuple[int, ...], *, seed: Seed = None, step: Step 
     >>> bool((by_hand == gm.sample(logits=logits, k=4, seed=7)).all())
     True
     """
-    shape, device = as_shape(shape, "shape"), device_of(like)
+    shape, device = as_counts(shape, "shape"), device_of(like)
     if is_traced(like):
         from gumbelmax.sampling import compiled
 

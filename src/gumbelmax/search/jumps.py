@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.indices import require
-from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.reals import as_reals, require_callable
+from gumbelmax.arguments.options import as_count, require_callable
+from gumbelmax.arguments.reals import as_reals
 from gumbelmax.arguments.seeds import ROW_BITS, STEP_BITS, Seed, Step, as_word, one_seed
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.noise import BAD_RATE, NO_EVENT, first_to_ring

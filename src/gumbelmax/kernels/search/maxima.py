@@ -3,10 +3,10 @@
 import numpy as np
 
 from gumbelmax.kernels.clocks import BLOCK
-from gumbelmax.kernels.search.scattered import gathered, scatter
 from gumbelmax.kernels.toolkit.compiling import FloatRows, ValueRows, helper, kernel
 from gumbelmax.kernels.toolkit.elementary import exp
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, branch, lane_numbers, minimum, where
+from gumbelmax.kernels.toolkit.scattered import gathered, scatter
 from gumbelmax.kernels.toolkit.tracing import (
     added,
     address,

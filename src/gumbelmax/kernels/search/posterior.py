@@ -6,9 +6,9 @@ from gumbelmax.kernels.clocks import noise_from_bits
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
 from gumbelmax.kernels.search.noise import paired_bits
-from gumbelmax.kernels.search.scattered import gathered, scatter
 from gumbelmax.kernels.toolkit.compiling import FloatRows, Integers, ValueRows, kernel
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, maximum, where
+from gumbelmax.kernels.toolkit.scattered import gathered, scatter
 from gumbelmax.kernels.toolkit.tracing import (
     Array,
     above,

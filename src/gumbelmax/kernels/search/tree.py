@@ -9,11 +9,11 @@ import numpy as np
 from gumbelmax.kernels.clocks import noise_at, noise_from_bits
 from gumbelmax.kernels.keys import Key, key_of
 from gumbelmax.kernels.philox import Stream, Streams, Tag, joined, random_words, stream_of
-from gumbelmax.kernels.search.scattered import gathered
 from gumbelmax.kernels.toolkit.compiling import FloatRows, IntegerRows, Integers, ValueRow, Word, kernel
 from gumbelmax.kernels.toolkit.elementary import exp_and_complement, log
 from gumbelmax.kernels.toolkit.heaps import replace_least
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, maximum, minimum, where
+from gumbelmax.kernels.toolkit.scattered import gathered
 from gumbelmax.kernels.toolkit.tracing import address, as_floats, load_part, multiplied, store_part, traced
 from gumbelmax.kernels.truncation import held_below
 from gumbelmax.kernels.values import Law, logits_of

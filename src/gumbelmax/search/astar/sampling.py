@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.reals import as_reals, require_callable
+from gumbelmax.arguments.options import as_count, require_callable
+from gumbelmax.arguments.reals import as_reals
 from gumbelmax.arguments.seeds import ROW_BITS, Seed, Step, as_streams
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.philox import Streams

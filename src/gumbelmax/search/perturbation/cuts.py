@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from gumbelmax._loading import LOADING
 from gumbelmax.arguments.indices import as_array, require
-from gumbelmax.arguments.options import as_shape
+from gumbelmax.arguments.options import as_counts
 from gumbelmax.arguments.reals import as_reals
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.graphs import OPEN, Graph, fill_graph, gather_open, score_states, settle
@@ -120,7 +120,7 @@ class CutSolver(Solver):
 
 
 def _as_variables(shape: int | tuple[int, ...]) -> tuple[int, ...]:
-    checked = as_shape(shape, "shape")
+    checked = as_counts(shape, "shape")
     if not checked or 0 in checked:
         raise ValueError(f"shape is {shape}; a graph needs at least one variable")
     return checked

@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 
 from gumbelmax.arguments.containers import device_of, to_caller, to_numpy
 from gumbelmax.arguments.indices import require
-from gumbelmax.arguments.options import as_count
-from gumbelmax.arguments.reals import as_positive_temperature, require_callable
+from gumbelmax.arguments.options import as_count, require_callable
+from gumbelmax.arguments.reals import as_positive_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.search.noise import fill_perturbed

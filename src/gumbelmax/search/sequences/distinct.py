@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.arguments.options import as_count, as_shape, as_temperature
+from gumbelmax.arguments.options import as_count, as_counts, as_temperature
 from gumbelmax.arguments.seeds import Seed, Step, as_streams
 from gumbelmax.kernels.search.tree import TOKEN
 from gumbelmax.sampling.ordering import Positions
@@ -104,7 +104,7 @@ def iter_distinct(
 class _Model:
     def __init__(self, next_logits: NextLogits, eos: Any, temperature: Any) -> None:
         self.next_logits, self.temperature = next_logits, as_temperature(temperature)
-        self.ends = () if eos is None else as_shape(eos, "eos")
+        self.ends = () if eos is None else as_counts(eos, "eos")
 
     def ask(self, prefixes: Positions, use: Callable[[Distribution], Result]) -> Result:
         """Hand the prefixes' logits to `use`. A fault found in them is put down to the model."""
