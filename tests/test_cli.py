@@ -106,18 +106,20 @@ def test_a_sample_too_large_for_memory_is_streamed(source, keep_order, monkeypat
 
 
 @pytest.mark.parametrize(("kind", "k"), [("csv", 7), ("csv", 150_000), ("jsonl", 7), ("parquet", 7)])
-def test_a_pipe_is_read_whole(kind, k):
+def test_a_pipe_is_read_whole_and_pandas_is_not_loaded(kind, k):
     content = {
         "csv": lambda: LARGE.to_csv(index=False).encode(),
         "jsonl": lambda: LARGE.to_json(orient="records", lines=True).encode(),
         "parquet": LARGE.to_parquet,
     }[kind]()
     arguments = ["/dev/stdin" if kind == "jsonl" else "-", "-k", str(k), "--weights", "w", "--seed", "1"]
-    done = subprocess.run([*COMMAND, *arguments], input=content, capture_output=True, check=True)
+    listing = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
+    done = subprocess.run([*COMMAND, *arguments], input=content, capture_output=True, check=True, env=listing)
     output = io.BytesIO(done.stdout)
     drawn = pd.read_json(output, lines=True) if kind == "jsonl" else pd.read_csv(output)
     assert drawn.n.tolist() == gm.sample(WEIGHTS, k, seed=1).tolist()
     assert b"of 200,000 rows read" in done.stderr
+    assert (b" pyarrow.lib" in done.stderr, b" pandas.core" in done.stderr) == (True, False)
 
 
 @pytest.mark.parametrize(
@@ -201,3 +203,20 @@ def test_a_terminal_gets_a_progress_bar():
     assert b"reading" in os.read(screen, 10_000)
     os.close(screen)
     os.close(terminal)
+
+
+def test_times_lose_nothing_at_any_depth():
+    late = 253_402_300_800  # the year 10000
+    columns = {
+        "l": pa.array([None, [late, None]], pa.list_(pa.timestamp("s"))).cast(pa.list_(pa.timestamp("ms"))),
+        "s": pa.array([None, {"t": 1}], pa.struct({"t": pa.time64("ns")})),
+        "m": pa.array([None, [("k", 1)]], pa.map_(pa.string(), pa.timestamp("ns"))),
+        "d": pa.array([None, -1_500_000_001], pa.duration("ns")),
+    }
+    pq.write_table(pa.table(columns), "t.parquet")
+    run("t.parquet -k 2 --keep-order -o o.jsonl")
+    assert Path("o.jsonl").read_text().splitlines() == [
+        '{"l":null,"s":null,"m":null,"d":null}',
+        '{"l":["10000-01-01 00:00:00.000",null],"s":{"t":"00:00:00.000000001"},'
+        '"m":[["k","1970-01-01 00:00:00.000000001"]],"d":"-1.500000001s"}',
+    ]

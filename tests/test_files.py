@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gumbelmax as gm
+from gumbelmax.tables import blocks
 from gumbelmax.tables.files import parquet, records, results, text
 
 RNG = np.random.default_rng(0)
@@ -397,3 +398,33 @@ def test_an_endless_row_is_refused(read, small_blocks, monkeypatch):
     monkeypatch.setattr(records, "MAX_RECORD_BYTES", 2000)
     with pytest.raises(ValueError, match="line 2: the row is longer"):
         read('name,w\n"x' + "y,1\n" * 9000)
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+@pytest.mark.parametrize(
+    ("kind", "cell"), [("weights", "1e-400"), ("weights", "-1E-400"), ("weights", f"0.{1:0400}"), ("logits", "-1e400")]
+)
+def test_a_number_beyond_float64_is_not_taken_for_a_mask(read, name, kind, cell):
+    def rows(*cells):
+        lines = ["w", *cells] if name == "t.csv" else ["", *(f'{{"w":{cell},"x":1e-400}}' for cell in cells)]
+        return read("\n".join(lines), name, **{"weights": None, kind: "w"})
+
+    assert len(rows("1", "0.0000000", "0e-999", "5e-324")) == (2 if kind == "weights" else 4)
+    with pytest.raises(ValueError, match=r"line 4: 'w' is .* outside the range of float64"):
+        rows("1", "0.0000000", cell)
+
+
+def test_one_unlike_line_among_the_first_adds_its_column(read):
+    content = '{"w":2}\n' * 90 + '{"w":0,"z":1}\n'
+    assert read(content, "t.jsonl")[0] == {"w": 2, "z": None}
+
+
+@pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
+def test_a_small_file_is_shared_among_threads(tmp_path, name, monkeypatch):
+    path = save(FRAME, tmp_path / name)
+    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "3")
+    monkeypatch.setattr(records, "_LEAST_SHARE", 100)
+    heats, run_heat = [], blocks.run_heat
+    monkeypatch.setattr(blocks, "run_heat", lambda block, *rest: heats.append(block.size) or run_heat(block, *rest))
+    assert numbers(gm.sample_rows(path, 2500, weights="w", seed=1)) == gm.sample(FRAME.w, 2500, seed=1).tolist()
+    assert len(heats) == 3

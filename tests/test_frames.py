@@ -221,6 +221,7 @@ def test_a_winners_id_is_sought_in_the_whole_frame(small_blocks):
         ([1, np.nan], {"weights": "c"}, ValueError, "row 1: 'c' is nan; .*skip_missing=True"),
         ([1, np.inf], {"logits": "c"}, ValueError, "row 1: 'c' is inf"),
         (["1", "x"], {"weights": "c"}, ValueError, "row 1: 'c' is 'x', which is not a number"),
+        ([Decimal(1), Decimal("1e-400")], {"weights": "c"}, ValueError, "row 1: .* outside the range of float64"),
         (pd.date_range("2020", periods=2), {"weights": "c"}, ValueError, "must hold numbers"),
         (["a", None], {"id": "c"}, ValueError, "row 1: 'c' is missing"),
         ([[1], [2]], {"by": "c"}, TypeError, "cannot form groups"),

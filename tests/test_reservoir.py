@@ -268,3 +268,36 @@ def test_items_fed_one_at_a_time_are_let_go():
         reservoir.update([item])
         most = max(most, len(alive))
     assert most <= 25
+
+
+@given(
+    st.lists(
+        st.tuples(st.integers(1, 3000), st.sampled_from(["list", "range", "float", "text", "series"])), max_size=30
+    ),
+    st.sampled_from([1, 3, 200]),
+    st.sampled_from([1, 0]),
+)
+def test_chunks_of_changing_containers_keep_their_own_items(chunks, k, temperature):
+    forms = {
+        "list": list,
+        "range": lambda items: items,
+        "float": lambda items: np.array(items, float),
+        "text": lambda items: np.array(items).astype(str),
+        "series": pd.Series,
+    }
+    weights = np.random.default_rng(0).random(30_000 + sum(size for size, _ in chunks))
+    reservoir = gm.Reservoir(k, seed=1, temperature=temperature)
+    for size, form in [(30_000, "range"), *chunks]:
+        items = range(reservoir.count, reservoir.count + size)
+        reservoir.update(forms[form](items), weights[items.start : items.stop])
+    assert [*map(int, reservoir.result().items)] == gm.sample(weights, k, seed=1, temperature=temperature).tolist()
+
+
+def test_a_refused_first_chunk_settles_nothing():
+    reservoir = gm.Reservoir(2)
+    with pytest.raises(ValueError, match="must not be negative"):
+        reservoir.update(["a"], [-1])
+    reservoir.update(["b"], [1], ids=[1], temperature=2)
+    with pytest.raises(ValueError, match="temperature is 1"):
+        reservoir.update(["c"], [1], temperature=1)
+    assert reservoir.result().items == ["b"]

@@ -1,31 +1,25 @@
 """`Reservoir`: a weighted sample of a stream. Pickles name this module, so the class stays here."""
 
-import copy
-from collections.abc import Iterable, Mapping, Set, Sized
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from gumbelmax.arguments.containers import is_tensor, to_numbers
-from gumbelmax.arguments.distribution import Distribution, readable
+from gumbelmax.arguments.distribution import Distribution
 from gumbelmax.arguments.options import as_count, as_temperature
 from gumbelmax.arguments.seeds import ROW_BITS, STEP_BITS, Seed, as_word, one_seed, shard_streams
 from gumbelmax.draws import Draws, Total, summarise
-from gumbelmax.kernels.groups import are_valid
-from gumbelmax.kernels.keys import LOWEST_KEY
-from gumbelmax.kernels.screened import may_enter
 from gumbelmax.kernels.values import Law
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.sampling.race import total_weight
 from gumbelmax.streams.backlog import MOST_AT_ONCE, Backlog
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.entrants import Entrants, find_entrants
+from gumbelmax.streams.items import are_numbers, indexable, picked
 
 _STATE_VERSION = 1
-_FLOAT64, _OBJECT = np.dtype(np.float64), np.dtype(object)
-_GLANCED_AT = 2**16  # items; a longer chunk takes long enough to hide the fixed cost
 _LARGEST_EAGER_K = 4096  # up to this k, repeated ids are looked for in every update
 
 
@@ -35,6 +29,10 @@ class _Kind(NamedTuple):
     has_ids: bool
     temperature: float
     is_logits: bool  # always True above temperature 0, where weights and logits give comparable keys
+
+    @classmethod
+    def of(cls, law: Law, has_ids: bool) -> Self:
+        return cls(has_ids, law.temperature, law.is_logits or law.temperature > 0)
 
 
 class Reservoir:
@@ -73,7 +71,7 @@ class Reservoir:
         self._kind: _Kind | None = None
         self._counts: dict[tuple[int, int, int], int] = {}  # the items seen under each (seed, step, shard)
         self._contest, self._total = Contest(self.k), Total.of_nothing(1)
-        self._backlog, self._law = Backlog(), Law(False, 1.0)  # the law of the backlog's values
+        self._backlog: Backlog | None = None
 
     def __repr__(self) -> str:
         return f"<Reservoir of {self.k} from {self.count} items>"
@@ -81,7 +79,11 @@ class Reservoir:
     @property
     def count(self) -> int:
         """How many items it has seen, through merges too."""
-        return sum(self._counts.values()) + self._backlog.size
+        return sum(self._counts.values()) + (self._backlog.size if self._backlog else 0)
+
+    @property
+    def _own(self) -> tuple[int, int, int]:
+        return self.seed, self.step, self.shard
 
     def update(
         self,
@@ -97,71 +99,60 @@ class Reservoir:
         With `ids` (unique numbers or text, in every update), an item's noise follows its id and not its position,
         so the sample is the same in any order and any sharding. A chunk that is refused changes nothing.
         """
-        as_before = temperature is None or (type(temperature) in (int, float) and temperature == self._temperature)
-        if ids is None and as_before and self._deferred(items, weights, logits):
+        items = indexable(items)
+        if temperature is None:
+            temperature = 1.0 if self._temperature is None else self._temperature
+        else:
+            temperature = as_temperature(temperature)
+        if weights is None and logits is None:
+            weights = np.ones(len(items))
+        if ids is None and self._deferred(items, weights, logits, temperature):
             return
-        self._catch_up()
-        self._race(_indexable(items), weights, logits, ids, temperature)
-
-    def _deferred(self, items: Any, weights: Any, logits: Any) -> bool:
-        """Put a small, plain chunk in the backlog. Any other is left to `_race`, which also names faults."""
-        values, is_array = logits if weights is None else weights, type(items) is np.ndarray
-        if not (items.ndim == 1 and items.dtype.kind in "biuf" if is_array else type(items) in (list, tuple, range)):
-            return False
-        if self._kind is None or self._kind.has_ids or not self._temperature or not 0 < len(items) <= MOST_AT_ONCE:
-            return False
-        if values is None:
-            values = np.ones(len(items))
-        elif weights is not None and logits is not None:
-            return False
-        elif type(values) is not np.ndarray or values.dtype != _FLOAT64 or values.strides != (8,):
-            if type(values) not in (list, np.ndarray):
-                return False
-            values, dtype = to_numbers(values, "weights" if logits is None else "logits")
-            values = np.array(readable(values.astype(dtype, copy=False)), _FLOAT64)
-        form = logits is not None, items.dtype if is_array else _OBJECT
-        if form != self._backlog.form:
+        batch = Distribution(weights, logits, temperature)
+        if batch.batch_shape or batch.size != len(items):
+            shape = (*batch.batch_shape, batch.size)
+            raise ValueError(f"{batch.name} has shape {shape}; give one for each of the {len(items)} items")
+        if batch.size:
             self._catch_up()
-            self._backlog, self._law = Backlog(form), Law(form[0], self._temperature)
-        if values.shape != (len(items),) or not are_valid(values, self._law):
+            self._race(batch, partial(picked, items), ids)
+
+    def _deferred(self, items: Any, weights: Any, logits: Any, temperature: float) -> bool:
+        """Put a small, valid chunk in the backlog. Any other is left to `_race`, which also names faults."""
+        is_logits = weights is None
+        if not 0 < len(items) <= MOST_AT_ONCE or not (is_logits or logits is None):
             return False
-        first = 0 if is_array else self._counts.get((self.seed, self.step, self.shard), 0) + self._backlog.size
-        if self._backlog.add(items, values, is_array or self._may_enter(values, self._law, first), self.k):
+        item_type, backlog = items.dtype if are_numbers(items) else None, self._backlog
+        form = is_logits, temperature, item_type is None, item_type  # NumPy would find None equal to float64
+        if backlog is None or not backlog.size or backlog.form != form:
+            self._require_kind(_Kind.of(law := Law(is_logits, temperature), False))
+            self._catch_up()
+            if backlog is None or backlog.form != form:
+                backlog = self._backlog = Backlog(self.k, law, item_type, self._own)
+            backlog.first, backlog.floor = self._counts.get(self._own, 0), self._contest.floor
+        if not backlog.add(items, logits if is_logits else weights):
+            return False
+        if self._kind is None:
+            self._kind, self._temperature = _Kind.of(backlog.law, False), temperature
+        if backlog.is_full():
             self._catch_up()
         return True
 
     def _catch_up(self) -> None:
-        if (backlog := self._backlog).size:
-            (is_logits, item_type), self._backlog = backlog.form, Backlog(backlog.form)
-            items, values = backlog.joined(item_type)
-            self._race(items, None if is_logits else values, values if is_logits else None, None, None)
+        if (backlog := self._backlog) and backlog.size:
+            self._race(Distribution.of(backlog.values(), *backlog.law), backlog.picked, None)
+            backlog.clear()
 
-    def _race(self, items: Any, weights: Any, logits: Any, ids: Any, temperature: float | None) -> None:
-        if temperature is None:
-            temperature = 1.0 if self._temperature is None else self._temperature
-        batch = Distribution(
-            np.ones(len(items)) if weights is None and logits is None else weights, logits, temperature
-        )
-        if batch.batch_shape or batch.size != len(items):
-            shape = (*batch.batch_shape, batch.size)
-            raise ValueError(f"{batch.name} has shape {shape}; give one for each of the {len(items)} items")
-        if not batch.size:
-            return
-        kind = _Kind(ids is not None, batch.law.temperature, batch.law.is_logits or batch.law.temperature > 0)
-        self._require_kind(kind)
-        labels = None if ids is None else _as_labels(ids, len(items))
+    def _race(self, batch: Distribution, pick: Callable[[Positions], Any], ids: Any) -> None:
+        self._require_kind(kind := _Kind.of(batch.law, ids is not None))
+        labels = None if ids is None else _as_labels(ids, batch.size)
         hashes = None if labels is None else labels.hashes()
-        own = self.seed, self.step, self.shard
+        own = self._own
         first = self._counts.get(own, 0)
-        if ids is None and self._nobody_enters(batch, first):
-            self._total = self._total.plus(total_weight(batch), kind.temperature)
-            self._counts[own] = first + batch.size
-            return
         found = find_entrants(batch, self.k + 1, shard_streams(*own), first, self._contest.floor, hashes)
         if found is None:
             batch.refuse(0)
         entrants, indices = found
-        entrants = replace(entrants, ids=labels and labels.take(indices).as_text(), payload=_picked(items, indices))
+        entrants.ids, entrants.payload = labels and labels.take(indices).as_text(), pick(indices)
         self._absorb(entrants, hashes, total_weight(batch), kind)
         self._counts[own] = first + batch.size
 
@@ -196,21 +187,12 @@ class Reservoir:
         self._catch_up()
         keys, items, law = np.full((3, 1), -np.inf), [], Law(True, 1.0)
         if self._kind is not None:
-            leaders, order, _ = self._contest.outcome()
-            losers = np.delete(leaders.keys, order, axis=1)
-            keys = np.concatenate((leaders.keys[:, order], losers if losers.size else keys), axis=1)
-            items, law = leaders.payload[order].tolist(), Law(self._kind.is_logits, self._kind.temperature)
+            leaders = self._contest.leaders()
+            order, law = leaders.draw_order(), Law(self._kind.is_logits, self._kind.temperature)
+            items, ranked = leaders.payload[order[: self.k]].tolist(), leaders.keys.take(order, 1)
+            keys = ranked if len(order) > self.k else np.concatenate((ranked, keys), 1)
         shown, log_probs, threshold, log_inclusion = (field[0] for field in summarise(keys[:, None], self._total, law))
         return Draws(items, shown, log_probs, threshold, log_inclusion)
-
-    def _nobody_enters(self, batch: Distribution, first: int) -> bool:
-        """A quick look, where that is likely: late in a stream, most small chunks hold no entrant."""
-        likely = self.k * batch.size <= first and batch.in_place and batch.size <= _GLANCED_AT
-        return likely and not self._may_enter(batch.values[0], batch.law, first)
-
-    def _may_enter(self, values: NDArray[Any], law: Law, first: int) -> bool:
-        floor = self._contest.floor
-        return floor == LOWEST_KEY or may_enter(values, law, self.seed, self.shard, self.step, first, floor)
 
     def _require_kind(self, kind: _Kind) -> None:
         if self._temperature not in (None, kind.temperature):
@@ -273,45 +255,6 @@ class Reservoir:
             )
             kind = _Kind(labels is not None, state["temperature"], state["is_logits"])
             self._absorb(entrants, None, Total(*np.array(state["total"])[:, None]), kind)
-
-
-def _indexable(items: Any) -> Any:
-    if hasattr(items, "iloc"):
-        return items.array if items.ndim == 1 else _Rows(items)
-    if isinstance(items, str | bytes | Mapping | Set) or not isinstance(items, Iterable):
-        raise TypeError(f"items is a {type(items).__name__}; pass a sequence of items, such as a list")
-    return items if isinstance(items, Sized) and hasattr(items, "__getitem__") else list(items)
-
-
-class _Rows:
-    """A pandas frame, indexed by row position."""
-
-    def __init__(self, frame: Any) -> None:
-        self.frame = frame
-
-    def __len__(self) -> int:
-        return len(self.frame)
-
-    def __getitem__(self, index: int) -> Any:
-        return self.frame.iloc[index].copy()
-
-
-def _picked(items: Any, indices: Positions) -> NDArray[Any]:
-    """Some items. Views are copied: they would keep their chunk alive, and change when the caller reuses it."""
-    picked: Iterable[Any] = (items[index] for index in indices.tolist())
-    if is_tensor(items):
-        picked = (row.detach().clone() for row in picked)
-    elif isinstance(items, np.ndarray) and (items.ndim > 1 or items.dtype.names):
-        picked = map(copy.copy, picked)
-    elif type(items) is np.ndarray and items.dtype.kind in "biuf":
-        return items[indices]
-    elif isinstance(items, np.ndarray) and items.dtype.kind in "biufUS":
-        picked = items[indices].tolist()
-    elif hasattr(items, "iter_rows"):  # Polars
-        picked = (items.row(index, named=True) for index in indices.tolist())
-    elif hasattr(items, "to_pylist"):
-        picked = items.take(indices).to_pylist()
-    return np.fromiter(picked, object, len(indices))
 
 
 def _as_labels(ids: Any, size: int) -> Any:

@@ -8,6 +8,7 @@ import click
 from gumbelmax import __version__
 from gumbelmax.cli.evaluate import evaluate
 from gumbelmax.cli.lab import lab
+from gumbelmax.cli.starting import OWN_PROCESS
 from gumbelmax.cli.tables import inclusion, sample
 
 
@@ -26,6 +27,6 @@ def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # unused, and its threads spin while they start
     gc.set_threshold(500_000)  # the imports make many objects and no garbage
     try:
-        main(prog_name="gumbelmax")
+        main(prog_name="gumbelmax", obj=OWN_PROCESS)
     finally:
         gc.freeze()

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from gumbelmax.cli import shared
+from gumbelmax.cli.starting import start_arrow
 
 
 def _numbers(context: click.Context, parameter: click.Parameter, text: str | None) -> list[float] | None:
@@ -47,6 +48,7 @@ def evaluate(logs: tuple[str, ...], confidence: float, format: str | None, as_js
     from gumbelmax.policy.logs import evaluate_files
     from gumbelmax.tables.files.locating import locate
 
+    start_arrow()
     settings = {name: options.pop(name) for name in ("rank_weights", "temperature", "normalize", "cap")}
     if options["target_slates"] is not None:
         del options["target_logits"]

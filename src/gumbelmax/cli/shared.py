@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 import click
 
+from gumbelmax.cli.starting import start_arrow
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _TABLE_OPTIONS = [
@@ -122,10 +124,12 @@ def run_on_table(job: Callable[..., Any], options: dict[str, Any], verb: str) ->
     from gumbelmax.tables.files.writing import write
     from gumbelmax.tables.request import Request
 
+    start_arrow()
     files, output, quiet = map(options.pop, ("files", "output", "quiet"))
     with plain_errors(), ExitStack() as stack:
         reading = _pop_reading(options)
-        request = Request.checked(**options | {"columns": options["columns"] or None})
+        options["columns"] = options["columns"] or None
+        request = Request(**options)
         out, format = stack.enter_context(_opened_output(output))
         with ExitStack() as bars:
 
@@ -147,7 +151,7 @@ def _summary(result: Any, request: Any, verb: str) -> str:
     if tally.skipped:
         parts.append(f"skipped {tally.skipped:,} with no weight")
     if request.value_column is not None:
-        if request.logits is None and tally.log_total < 709:
+        if not request.law.is_logits and tally.log_total < 709:
             parts.append(f"total weight {math.exp(tally.log_total):,.13g}")
         else:
             parts.append(f"log of total weight {tally.log_total:.6g}")

@@ -1,4 +1,4 @@
-"""One pass that finds which items can be among the first k of their groups."""
+"""Find which items can be among the first k of their groups, and put them in order."""
 
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from gumbelmax.kernels.clocks import BLOCK, GROUP, noise_at, noise_of_ids
 from gumbelmax.kernels.keys import LOWEST_KEY, key_of
 from gumbelmax.kernels.leaders import Row
 from gumbelmax.kernels.philox import Streams, stream_of
-from gumbelmax.kernels.toolkit.compiling import Floats, Integers, ValueRow, kernel
+from gumbelmax.kernels.toolkit.compiling import Floats, IntegerRows, Integers, ValueRow, kernel
 from gumbelmax.kernels.toolkit.heaps import replace_least
 from gumbelmax.kernels.toolkit.lanes import WIDTH, Lanes, Pointer, branch, scratch
 from gumbelmax.kernels.toolkit.tracing import (
@@ -24,7 +24,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     store_part,
     traced,
 )
-from gumbelmax.kernels.values import Law, has_bad_value
+from gumbelmax.kernels.values import Law, exact_weights, has_bad_value, widened
 
 _CACHED_GROUPS = 2**15
 
@@ -32,12 +32,13 @@ _CACHED_GROUPS = 2**15
 class Heaps(NamedTuple):
     """For each group, a min-heap of its k best rounded keys so far, and the least of them: its floor.
 
-    For k = 1 the floors are all, and the others may be empty.
+    For k = 1 the floors are all, and `starts` and `keys` may be empty.
     """
 
     floors: Floats
     starts: Integers  # where the heap lies in `keys`; -1 for a group of at most k items, which needs none
     keys: Floats
+    firsts: Integers  # as from `survey`
 
 
 @kernel
@@ -49,11 +50,20 @@ def survey(codes: Integers, counts: Integers, firsts: Integers) -> None:
         tally[code], first[code] = tally[code] + 1, at
 
 
+@traced
+def _as_float64(values: Lanes, law: Law) -> Lanes:
+    return branch(law.is_logits, lambda: widened(values).astype(np.float64), lambda: exact_weights(values))
+
+
 @kernel
-def are_valid(values: ValueRow, law: Law) -> bool:
+def copy_valid(values: ValueRow, is_logits: bool, out: Floats, start: int) -> bool:
+    """Write weights or logits from `out[start]` on. Return False at a bad one."""
+    law = Law(is_logits, 1.0)
     for at in range(0, len(values), WIDTH):
-        if has_bad_value(load_part(address(values, at), len(values) - at), law):
+        some = load_part(address(values, at), len(values) - at)
+        if has_bad_value(some, law):
             return False
+        store_part(address(out, start + at), len(values) - at, _as_float64(some, law))
     return True
 
 
@@ -93,7 +103,8 @@ def sift(
     """List, in order, the places of the items whose rounded keys reach their groups' final floors.
 
     Return how many, or -1 at a bad value. Noise comes from `hashes`, or if there are none from the positions that
-    start at `first_item`. Without `codes` there is one group. `found` is scratch for one key an item.
+    start at `first_item`. Without `codes` there is one group. With them, floors start at -inf, and each group's first
+    item is listed too, even if it is masked. `found` is scratch for one key an item.
     """
     row = Row(address(values), first_item, law, stream_of(streams, 0), LOWEST_KEY)
     (noises, groups, passed), floors = _scratch(), address(heaps.floors)
@@ -136,5 +147,36 @@ def sift(
     kept = 0
     for at in range(count):
         place = places[kept] = places[at]
-        kept += found[at] >= floors[codes[place] if len(codes) else 0]
+        if len(codes):
+            kept += (found[at] >= max(LOWEST_KEY, floors[codes[place]])) | (place == heaps.firsts[codes[place]])
+        else:
+            kept += found[at] >= floors[0]
     return kept
+
+
+@kernel
+def deal(keys: Floats, order: Integers, codes: Integers, k: int, groups: IntegerRows, out: IntegerRows) -> int:
+    """List each group's first k unmasked items in `order`, with groups in order of first appearance. Return how many.
+
+    `out[0]` gets the items, and `out[1]` the next item of each one's group, or -1. `groups` starts as a row of three
+    zeros for each: its next slot in `out`, how many it has yet to deal, and that next item.
+    """
+    count = 0
+    for item in range(len(codes)):
+        address(groups, codes[item])[1] += keys[item] > -np.inf
+    for item in range(len(codes)):
+        group = address(groups, codes[item])
+        if not group[2]:
+            group[0], group[1], group[2] = count, min(k, group[1]), -1
+            count += group[1]
+    for at in range(len(order)):
+        item = order[at]
+        group = address(groups, codes[item])
+        if group[1]:
+            out[0, group[0]] = item
+            group[0], group[1] = group[0] + 1, group[1] - 1
+        elif group[2] < 0:
+            group[2] = item
+    for slot in range(count):
+        out[1, slot] = address(groups, codes[out[0, slot]])[2]
+    return count

@@ -144,3 +144,13 @@ def hash_strings(offsets: ValueRow, text: Bytes, out: Integers) -> None:
     for index in range(len(out)):
         start = np.int64(offsets[index])
         out[index] = _hash(address(text, start), offsets[index + 1] - start)
+
+
+@kernel
+def sieve(hashes: Integers, marks: Bytes, out: Integers) -> int:
+    """List the hashes whose low bits are marked, and return how many. `marks` is a power of two long."""
+    count, marked, mask = 0, address(marks), len(marks) - 1
+    for at in range(len(hashes)):
+        value = address(out)[count] = address(hashes)[at]
+        count += marked[value & mask]
+    return count

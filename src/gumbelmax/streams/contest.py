@@ -1,13 +1,14 @@
 """Keep each group's leaders among the entrants of many blocks."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from gumbelmax.kernels.groups import deal
+from gumbelmax.kernels.hashing import sieve
 from gumbelmax.kernels.keys import LOWEST_KEY
-from gumbelmax.sampling.ordering import Positions, draw_order, ranks_in_groups, stable_order
+from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.streams.entrants import Entrants, best_in_groups, survey
 
 
@@ -69,16 +70,11 @@ class Contest:
 
     def outcome(self) -> Outcome:
         leaders = self.leaders()
-        order, sizes, _ = _ranking(leaders)
-        best_losers = np.full(len(sizes), -1)
-        best_losers[sizes > self.k] = order[(sizes.cumsum() - sizes + self.k)[sizes > self.k]]
-        wins = ranks_in_groups(sizes) < self.k
-        if leaders.keys[0].min(initial=0) == -np.inf:
-            wins &= leaders.keys[0, order] > -np.inf
-        return Outcome(leaders, order[wins], best_losers.repeat(sizes)[wins])
+        return Outcome(leaders, *_first_of_each(leaders, self.k))
 
     def drop_payload(self) -> None:
-        self.parts = [replace(part, payload=None) for part in self.parts]
+        for part in self.parts:
+            part.payload = None
 
     def copy(self) -> "Contest":
         twin = object.__new__(Contest)
@@ -98,10 +94,11 @@ class Contest:
         if entrants.groups is not None and (entrants.hashes is not None or _has_spares(entrants, self.kept)):
             entrants = entrants.take(best_in_groups(entrants, self.kept))
         if _has_spares(entrants, self.kept):  # from ties
-            order, sizes, firsts = _ranking(entrants)
-            keep = np.zeros(len(entrants), np.bool_)
-            keep[order[ranks_in_groups(sizes) < self.kept]] = keep[firsts] = True
-            entrants = entrants.take(np.flatnonzero(keep))
+            keep = _first_of_each(entrants, self.kept)[0]
+            if entrants.groups is not None:
+                sizes, firsts = survey(*entrants.groups.codes())
+                keep = np.append(keep, firsts[sizes > 0])
+            entrants = entrants.take(np.unique(keep))
         if entrants.groups is None and len(entrants) >= self.kept:
             self.floor = float(entrants.keys[0].min())
         self.parts = [entrants]
@@ -122,24 +119,25 @@ def _has_spares(entrants: Entrants, k: int) -> bool:
     return int(survey(*entrants.groups.codes())[0].max()) > k + 1
 
 
-def _ranking(entrants: Entrants) -> tuple[Positions, Positions, Positions]:
-    """The draw order, by groups in order of first appearance; the groups' sizes; and their first items."""
-    tie_breaks = (entrants.shards, entrants.places) if entrants.hashes is None else (entrants.hashes,)
+def _first_of_each(entrants: Entrants, k: int) -> tuple[Positions, Positions]:
+    """The `order` and `best_losers` of an outcome."""
+    order = entrants.draw_order()
     if entrants.groups is None or not len(entrants):
-        return draw_order(entrants.keys, *tie_breaks), np.array([len(entrants)]), np.arange(0)
-    codes, count = entrants.groups.codes()
-    sizes, firsts = survey(codes, count)
-    order = draw_order(entrants.keys, *tie_breaks, groups=firsts[codes])
-    firsts = np.sort(firsts[sizes > 0])
-    return order, sizes[codes[firsts]], firsts
+        return order[:k], np.full(min(k, len(order)), order[k] if len(order) > k else -1)
+    (codes, count), out = entrants.groups.codes(), np.empty((2, len(order)), np.int64)
+    dealt = deal(np.ascontiguousarray(entrants.keys[0]), order, codes, k, np.zeros((count, 3), np.int64), out)
+    return out[0, :dealt], out[1, :dealt]
 
 
 def _first_repeated(hashes: Positions, seen: list[Positions]) -> int | None:
     """The index of one of `hashes` that occurs twice in `seen`."""
     # A table of the hashes' low bits turns nearly all the others away.
-    mask = (1 << max(12, len(hashes).bit_length() + 4)) - 1
-    table = np.zeros(mask + 1, np.bool_)
-    table[hashes & mask] = True
-    suspects = np.sort(np.concatenate([part[table[part & mask]] for part in seen]))
-    repeated = np.flatnonzero(np.isin(hashes, suspects[1:][suspects[1:] == suspects[:-1]]))
-    return int(repeated[0]) if len(repeated) else None
+    marks, room = (
+        np.zeros(1 << max(12, len(hashes).bit_length() + 4), np.uint8),
+        np.empty(max(map(len, seen)), np.int64),
+    )
+    marks[hashes & len(marks) - 1] = 1
+    suspects = np.concatenate([room[: sieve(part, marks, room)].copy() for part in seen])
+    suspects.sort()
+    twice = suspects[1:][suspects[1:] == suspects[:-1]]
+    return next(iter(np.isin(hashes, twice).nonzero()[0].tolist()), None) if len(twice) else None

@@ -1,7 +1,7 @@
 """The items of a block that can still win."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -14,7 +14,7 @@ from gumbelmax.kernels.clocks import BLOCK
 from gumbelmax.kernels.keys import LOWEST_KEY, keys_of_ids
 from gumbelmax.kernels.philox import Streams
 from gumbelmax.kernels.values import BAD_VALUE
-from gumbelmax.sampling.ordering import Positions, exact_keys
+from gumbelmax.sampling.ordering import Positions, draw_order, exact_keys
 from gumbelmax.sampling.selection import contenders, first_k
 from gumbelmax.sampling.tiles import Tile, cut
 from gumbelmax.threads import threads_for
@@ -36,7 +36,7 @@ class Groups(Column, Protocol):
         """A number for each element, the same within a group; and a number above them all."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Entrants:
     """Items with their `exact_keys`. An item is at `places[i]` in shard `shards[i]`."""
 
@@ -51,17 +51,21 @@ class Entrants:
     def __len__(self) -> int:
         return len(self.places)
 
+    def draw_order(self) -> Positions:
+        """Regardless of groups."""
+        return draw_order(self.keys, *((self.shards, self.places) if self.hashes is None else (self.hashes,)))
+
     def take(self, indices: Positions) -> "Entrants":
         def taken(column: Any) -> Any:
             if isinstance(column, np.ndarray):
                 return column.take(indices, axis=-1)
             return None if column is None else column.take(indices)
 
-        return Entrants(*(taken(getattr(self, field.name)) for field in _FIELDS))
+        return Entrants(*map(taken, vars(self).values()))
 
     @staticmethod
     def concatenate(parts: Sequence["Entrants"]) -> "Entrants":
-        def joined(columns: list[Any]) -> Any:
+        def joined(*columns: Any) -> Any:
             if any(column is None for column in columns):
                 return None
             if isinstance(columns[0], np.ndarray):
@@ -69,10 +73,7 @@ class Entrants:
                 return np.concatenate(columns, axis=-1, dtype=object if mixed else None)
             return columns[0].concatenate(columns)
 
-        return Entrants(*(joined([getattr(part, field.name) for part in parts]) for field in _FIELDS))
-
-
-_FIELDS = fields(Entrants)
+        return Entrants(*map(joined, *(vars(part).values() for part in parts)))
 
 
 def find_entrants(
@@ -86,8 +87,8 @@ def find_entrants(
 ) -> tuple[Entrants, Positions] | None:
     """The entrants of one row, a block of a stream, and their indices in it; None if it has a bad value.
 
-    They include each group's first k among the items that reach `floor`, and with `groups` its first item, which
-    fixes the order of the groups. The block starts at position `first_item` of the shard `streams.first_row`.
+    They include the first k among the items that reach `floor`; or with `groups`, each one's first k and its first
+    item, which fixes their order. The block starts at position `first_item` of the shard `streams.first_row`.
     """
     if not batch.size:
         indices: Positions | None = _NONE
@@ -166,19 +167,15 @@ def _by_items(
         codes, sizes, firsts = _NONE, np.array([batch.size]), _NONE
     else:
         codes, count = groups.codes()
-        sizes, firsts = survey(codes, count)
-    k = min(k, batch.size)
-    crowded = sizes > k if k > 1 else np.zeros(0, np.bool_)
-    starts = np.where(crowded, (crowded.cumsum() - 1) * k, -1)
-    heaps = group_kernels.Heaps(np.full(len(sizes), floor), starts, np.full(int(crowded.sum()) * k, floor))
+        (sizes, firsts), floor = survey(codes, count), -np.inf
+    starts, room = _NONE, 0
+    if (k := min(k, batch.size)) > 1:
+        ends = (crowded := sizes > k).cumsum() * k
+        starts, room = np.where(crowded, ends - k, -1), ends[-1]
+    heaps = group_kernels.Heaps(np.full(len(sizes), floor), starts, np.full(room, floor), firsts)
     places, values = np.empty(batch.size, np.int64), np.ascontiguousarray(batch.tile(0, 1, 0, batch.size)[0])
     known = _NONE if hashes is None else hashes
     found = group_kernels.sift(
         values, batch.law, streams, first_item, known, codes, k, heaps, places, np.empty(batch.size)
     )
-    if found < 0:
-        return None
-    if groups is None:
-        return places[:found].copy()
-    both = np.sort(np.concatenate((places[:found], firsts[sizes > 0])))
-    return both[np.append(True, both[1:] != both[:-1])]
+    return None if found < 0 else places[:found].copy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Self
 from uuid import UUID
 
@@ -216,4 +217,6 @@ def _one_text(value: Any, name: str) -> str | None:
     try:
         return as_text(pa.array([value], from_pandas=True)).cast(pa.string())[0].as_py()
     except (pa.ArrowException, TypeError):
+        if isinstance(value, Decimal):  # beyond Arrow's 76 digits
+            return str(value)
         raise TypeError(f"{name} holds {value!r}; it must hold numbers or text") from None

@@ -1,7 +1,6 @@
 """The race over the blocks of a table. Frames, files and clusters all come through here."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,6 +11,7 @@ from gumbelmax.arguments.containers import to_numbers
 from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value
 from gumbelmax.arguments.seeds import shard_streams
 from gumbelmax.draws import log_inclusion, require_estimable
+from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.values import BAD_VALUE
 from gumbelmax.sampling.ordering import Positions, stable_order
 from gumbelmax.sampling.selection import first_k
@@ -27,8 +27,7 @@ from gumbelmax.threads import run_ahead
 ID_WINDOW = 2**22  # rows: their hashes take 32 MB
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Consecutive rows of a table, from position `first`."""
 
     first: int
@@ -64,7 +63,7 @@ def run_heats(
     """Read and race blocks on threads, add them to the contest in order, and yield each once it is in."""
 
     def run(task: Task) -> list[Heat]:
-        return [_heat(block, request, shard, contest.floor, tally) for block in task()]
+        return [run_heat(block, request, shard, contest.floor, tally) for block in task()]
 
     for heats in run_ahead(partial(run, task) for task in tasks):
         for heat in heats:
@@ -72,10 +71,9 @@ def run_heats(
             yield heat
 
 
-def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool) -> Heat:
-    is_logits = request.logits is not None
+def run_heat(block: Block, request: Request, shard: int = 0, floor: float = LOWEST_KEY, tally: bool = False) -> Heat:
     values, skipped = block_values(block, request)
-    batch = Distribution.of(values, is_logits, request.temperature)
+    batch = Distribution.of(values, *request.law)
     groups = block_labels(block, request.by)
     ids = hashes = None
     if request.id is not None:
@@ -88,18 +86,18 @@ def _heat(block: Block, request: Request, shard: int, floor: float, tally: bool)
     if found is None:
         refuse_values(block, request, values)
     entrants, indices = found
-    entrants = replace(entrants, ids=ids and ids.take(indices), payload=block.rows and block.rows.take(indices))
-    return Heat(entrants, hashes, Tally.of(values, is_logits, skipped, block.locate) if tally else None)
+    entrants.ids, entrants.payload = ids and ids.take(indices), block.rows and block.rows.take(indices)
+    return Heat(entrants, hashes, Tally.of(values, request.law.is_logits, skipped, block.locate) if tally else None)
 
 
 def first_rows(block: Block, request: Request) -> Positions:
     """The winners in output order, where one block is the whole table and only its values matter."""
-    values, is_logits, k = block_values(block, request)[0], request.logits is not None, min(request.k, block.size)
-    winners = try_small(*to_numbers(values, "weights"), is_logits, k, request.temperature, request.seed, request.step)
+    values, law, k = block_values(block, request)[0], request.law, min(request.k, block.size)
+    winners = try_small(*to_numbers(values, "weights"), law.is_logits, k, law.temperature, request.seed, request.step)
     if winners is None:
         if not block.size:
             return np.arange(0)
-        batch = Distribution.of(values, is_logits, request.temperature)
+        batch = Distribution.of(values, *law)
         padded, status = first_k(batch, max(1, k), shard_streams(request.seed, request.step, 0))
         if status & BAD_VALUE:
             refuse_values(block, request, values)
@@ -116,17 +114,17 @@ def block_values(block: Block, request: Request) -> tuple[NDArray[Any], int]:
     if request.value_column is None:
         return np.broadcast_to(1.0, block.size), 0
     try:
-        values = to_floats(block.columns[request.value_column], block.notation)
+        values = to_floats(block.columns[request.value_column], block.notation, request.law.masked)
     except BadCell as fault:
         _refuse(block, request.value_column, fault)
     if request.skip_missing and (missing := np.isnan(values)).any():
-        return np.where(missing, 0 if request.logits is None else -np.inf, values), int(missing.sum())
+        return np.where(missing, request.law.masked, values), int(missing.sum())
     return values, 0
 
 
 def refuse_values(block: Block, request: Request, values: NDArray[Any]) -> NoReturn:
     """Name the first bad one of `block_values`."""
-    is_logits, cells = request.logits is not None, block.columns[request.value_column]
+    is_logits, cells = request.law.is_logits, block.columns[request.value_column]
     (index,) = first_bad_value(values, is_logits) or (0,)
     fault = describe_bad_value(values[index], is_logits)
     if np.isnan(values[index]):
@@ -145,8 +143,8 @@ def winners_of(contest: Contest, request: Request) -> Winners:
     weights = None
     if request.estimation_weights:
         thresholds = np.where(bars >= 0, leaders.keys[:, bars], -np.inf)
-        require_estimable(request.k, bool((thresholds[0] > -np.inf).any()), not request.temperature)
-        weights = np.exp(-log_inclusion(leaders.keys[2, order], thresholds, request.temperature))
+        require_estimable(request.k, bool((thresholds[0] > -np.inf).any()), not request.law.temperature)
+        weights = np.exp(-log_inclusion(leaders.keys[2, order], thresholds, request.law.temperature))
     if request.keep_order:
         ascending = stable_order(order)
         order, weights = order[ascending], None if weights is None else weights[ascending]

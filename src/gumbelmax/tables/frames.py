@@ -8,7 +8,7 @@ import numpy as np
 
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.labels import to_arrow
-from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, first_rows, run_heats, winners_of
+from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, first_rows, run_heat, run_heats, winners_of
 from gumbelmax.tables.libraries import Rows
 from gumbelmax.tables.request import ESTIMATION_WEIGHT, Request, find_column
 from gumbelmax.threads import thread_count
@@ -19,46 +19,53 @@ _ROWS_A_WINNER = 128  # up to this many, merging blocks would cost more than a c
 FRAME = "the frame"
 
 
-def _cells(column: Any, name: Any, as_numbers: bool) -> Any:
-    if as_numbers and isinstance(getattr(column, "dtype", None), np.dtype) and column.dtype.kind in "biuf":
-        return column.to_numpy()  # Arrow would look through it for NaNs first
-    return to_arrow(column, f"column {name!r}")
-
-
-def _block(rows: Rows, request: Request, first: int, where: str, carry: bool) -> list[Block]:
-    names, wanted = rows.names(), request.projection
-    columns = {
-        name: _cells(rows.column(find_column(name, names, FRAME)), name, name not in wanted.labels)
-        for name in wanted.key_columns
-    }
+def _block(
+    rows: Rows, names: list[Any], request: Request, first: int = 0, where: str = "", carry: bool = False
+) -> Block:
+    wanted, columns = request.projection, {}
+    for name in wanted.key_columns:
+        column = rows.column(find_column(name, names, FRAME))
+        numbers = None if name in wanted.labels else rows.plain_numbers(column)
+        columns[name] = to_arrow(column, f"column {name!r}") if numbers is None else numbers
     kept = rows.select(wanted.output_columns(names, FRAME), names) if carry else None
-    return [Block(first, len(rows.native), columns, lambda index: f"{where}row {first + index}", kept)]
+    return Block(first, len(rows.native), columns, lambda index: f"{where}row {first + index}", kept)
+
+
+def _block_rows(length: int, request: Request) -> int:
+    """The size that gives each thread the same number of equal blocks."""
+    most = _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
+    if length <= (most if request.id is None else most // 4):
+        return max(1, length)
+    return -(-length // (-(-length // (most * thread_count())) * thread_count()))
 
 
 def _tasks(batches: Iterable[Any], request: Request, where: str, carry: bool) -> Iterator[Task]:
+    def read(rows: Rows, first: int) -> list[Block]:
+        return [_block(rows, rows.names(), request, first, where, carry)]
+
     first = 0
     for batch in batches:
-        rows, size = Rows.of(batch), _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
-        if len(batch) > size:  # the same number of equal blocks for each thread
-            size = -(-len(batch) // (-(-len(batch) // (size * thread_count())) * thread_count()))
+        rows, size = Rows.of(batch), _block_rows(len(batch), request)
         for start in range(0, max(1, len(batch)), size):
-            part = rows if len(batch) <= size else rows.between(start, start + size)
-            yield partial(_block, part, request, first + start, where, carry)
+            yield partial(read, rows if len(batch) <= size else rows.between(start, start + size), first + start)
         first += len(batch)
 
 
 def sample_frame(native: Any, request: Request) -> Any:
     """Race the key columns alone, and then take the winners' rows."""
-    rows = Rows.of(native)
+    rows, size = Rows.of(native), len(native)
     names = rows.names()
     output = rows.select(request.projection.output_columns(names, FRAME), names)
     is_plain = not (request.projection.labels or request.estimation_weights)
-    if is_plain and len(native) <= max(_BLOCK_ROWS, _ROWS_A_WINNER * request.k):
-        (whole,) = _block(rows, request, 0, "", False)
-        return output.gather(first_rows(whole, request))
+    if is_plain and size <= max(_BLOCK_ROWS, _ROWS_A_WINNER * request.k):
+        return output.gather(first_rows(_block(rows, names, request), request))
     contest = Contest(request.k, np.inf, request.kept)
-    for _ in run_heats(_tasks([native], request, "", False), request, contest):
-        pass
+    if size <= _block_rows(size, request):
+        heat = run_heat(_block(rows, names, request), request)
+        contest.add(heat.entrants, heat.hashes)
+    else:
+        for _ in run_heats(_tasks([native], request, "", False), request, contest):
+            pass
     leaders, order, weights = winners_of(contest, request)
     return _finished(output.gather(leaders.places[order]), weights)
 

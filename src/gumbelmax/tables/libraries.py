@@ -32,6 +32,10 @@ class Rows(ABC):
     def column(self, name: Any) -> Any:
         return self.native[name]
 
+    def plain_numbers(self, column: Any) -> Any:
+        """A column as a NumPy array, where that is quicker than by way of Arrow; otherwise None."""
+        return None
+
     def between(self, start: int, stop: int) -> Self:
         return type(self)(self.native.slice(start, stop - start))
 
@@ -80,6 +84,9 @@ class ArrowRows(Rows):
 
 
 class PolarsRows(Rows):
+    def plain_numbers(self, column: Any) -> Any:
+        return column.to_numpy() if column.dtype.is_float() and not column.null_count() else None
+
     def gather(self, indices: Positions) -> Any:
         return self.native[indices] if len(indices) else self.native.clear()
 
@@ -107,6 +114,9 @@ class PandasRows(Rows):
     def column(self, name: Any) -> Any:
         # Among several levels, a name that ends in empty ones could select a frame.
         return self.native.iloc[:, self.names().index(name)] if isinstance(name, tuple) else self.native[name]
+
+    def plain_numbers(self, column: Any) -> Any:
+        return column.to_numpy() if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biuf" else None
 
     def between(self, start: int, stop: int) -> Self:
         return type(self)(self.native.iloc[start:stop])

@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from gumbelmax.sampling.ordering import Positions
 from gumbelmax.streams.labels import decoded
 from gumbelmax.tables.request import option
 
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_MISSING = "", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"
 _FLOATS = pa.float64(), pa.float32()
+NONZERO = r"^[^eE]*[1-9]"  # matches the text of a number that is neither 0 nor infinite
 _SPACES = " \u00a0\u202f"
 
 
@@ -60,8 +62,11 @@ class Notation:
 PLAIN = Notation()
 
 
-def to_floats(column: Any, notation: Notation) -> NDArray[Any]:
-    """The column's numbers, with NaN where one is missing. Raises BadCell for text that is no number."""
+def to_floats(column: Any, notation: Notation, masked: float) -> NDArray[Any]:
+    """The column's numbers, with NaN where one is missing.
+
+    Raises BadCell for text that is no number, or that would be `masked` only because float64 cannot hold it.
+    """
     if isinstance(column, np.ndarray):
         return column
     if column.type in _FLOATS:
@@ -70,10 +75,12 @@ def to_floats(column: Any, notation: Notation) -> NDArray[Any]:
     if types.is_decimal(column.type):
         column, notation = column.cast(pa.string()), PLAIN  # through text, to round as a CSV file's cell would
     if types.is_string(column.type) or types.is_large_string(column.type):
-        column = _parsed(column, notation)
-    elif not any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_null)):
+        numbers = _parsed(column, notation).to_numpy(zero_copy_only=False)
+        _require_in_range(column, (numbers == masked).nonzero()[0])
+        return numbers
+    if not any(test(column.type) for test in (types.is_floating, types.is_integer, types.is_boolean, types.is_null)):
         raise BadCell(0, f"has type {column.type}; it must hold numbers")
-    elif not types.is_float32(column.type):
+    if not types.is_float32(column.type):
         column = column.cast(pa.float64(), safe=False)
     return column.to_numpy(zero_copy_only=False)
 
@@ -85,13 +92,23 @@ def _parsed(cells: pa.Array, notation: Notation) -> pa.Array:
         except pa.ArrowInvalid:
             pass
     text = pc.utf8_trim_whitespace(cells)
-    text = pc.if_else(pc.is_in(pc.utf8_lower(text), _MISSING), pa.scalar(None, text.type), text)
+    text = pc.if_else(pc.is_in(pc.utf8_lower(text), pa.array(_MISSING)), pa.scalar(None, text.type), text)
     bad = pc.index(pc.match_substring_regex(text, notation.pattern), False).as_py()
     if bad >= 0:
         raise BadCell(bad, f"is {cells[bad].as_py()[:80]!r}, which is not a number{_advice(text[bad].as_py())}")
     if notation.thousands:
         text = pc.replace_substring_regex(text, notation.separator, "")
     return pc.replace_substring(text, notation.mark, ".").cast(pa.float64())
+
+
+def _require_in_range(cells: pa.Array, masked: Positions) -> None:
+    if len(masked):
+        masked = masked[pc.binary_length(cells).to_numpy(zero_copy_only=False)[masked] >= len("1e-400")]
+        # Zeros repeat, and a pattern takes several times as long as a hash.
+        distinct = cells.take(masked).unique()
+        if len(lost := distinct.filter(pc.match_substring_regex(distinct, NONZERO))):
+            fault = f"is {lost[0].as_py()[:80]!r}, which is outside the range of float64; rescale the column"
+            raise BadCell(pc.index(cells, lost[0]).as_py(), fault)
 
 
 def _advice(cell: str) -> str:

@@ -1,20 +1,19 @@
 """What the caller asked of a table, and how names find their columns."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gumbelmax.arguments.distribution import either_of
 from gumbelmax.arguments.options import as_count, as_temperature
-from gumbelmax.arguments.seeds import STEP_BITS, as_word, one_seed
+from gumbelmax.arguments.seeds import STEP_BITS, Seed, as_word, one_seed
+from gumbelmax.kernels.values import Law
 
 ESTIMATION_WEIGHT = "estimation_weight"
 
 
-@dataclass(frozen=True)
-class Projection:
+class Projection(NamedTuple):
     """The columns that a job reads, and those that it gives."""
 
     numbers: tuple[Hashable, ...]
@@ -42,72 +41,54 @@ class Projection:
         return [name for name in available if name in needed]
 
 
-@dataclass(frozen=True)
 class Request:
-    k: int
-    weights: Hashable = None
-    logits: Hashable = None
-    by: tuple[Hashable, ...] = ()
-    id: Hashable = None
-    columns: tuple[Hashable, ...] | None = None
-    seed: int = 0
-    step: int = 0
-    temperature: float = 1.0
-    estimation_weights: bool = False
-    skip_missing: bool = False
-    keep_order: bool = False
+    """The arguments of `sample_rows`, checked."""
 
-    @classmethod
-    def checked(cls, **given: Any) -> "Request":
-        if given["weights"] is not None and given["logits"] is not None:
-            raise TypeError("give either weights or logits, not both")
-        checked = {name: check(given[name], name) for name, check in _CHECKS.items() if name in given}
-        request = cls(**given | checked)
-        if request.columns == ():
+    def __init__(
+        self,
+        k: int,
+        *,
+        weights: Any,
+        logits: Any,
+        by: Any,
+        columns: Any,
+        temperature: float,
+        skip_missing: bool,
+        id: Any = None,
+        seed: Seed = 0,
+        step: int = 0,
+        estimation_weights: bool = False,
+        keep_order: bool = False,
+    ) -> None:
+        name, column = ("weights", None) if weights is None and logits is None else either_of(weights, logits)
+        self.k, self.value_column = as_count(k, "k"), _as_name(column, name)
+        self.by, self.id = () if by is None else _as_names(by, "by"), _as_name(id, "id")
+        if columns is not None and not (columns := _as_names(columns, "columns")):
             raise ValueError("columns is empty; name at least one, or leave it out for all")
-        return request
-
-    @property
-    def value_column(self) -> Hashable:
-        return self.weights if self.logits is None else self.logits
+        self.law = Law(name == "logits", as_temperature(temperature))
+        self.seed, self.step = one_seed(seed), as_word(step, "step", STEP_BITS)
+        self.estimation_weights, self.skip_missing, self.keep_order = estimation_weights, skip_missing, keep_order
+        numbers, labels = () if column is None else (column,), self.by if id is None else (*self.by, id)
+        optional = self.by + numbers if skip_missing else self.by
+        self.projection = Projection(
+            numbers, labels, optional, columns, ESTIMATION_WEIGHT if estimation_weights else None
+        )
 
     @property
     def kept(self) -> int:
         """How many of each group the race keeps. The best loser gives the threshold, and its id must be unique too."""
         return self.k + bool(self.estimation_weights or self.id is not None or not self.k)
 
-    @cached_property
-    def projection(self) -> Projection:
-        numbers, ids = (() if name is None else (name,) for name in (self.value_column, self.id))
-        optional = (*self.by, *(numbers if self.skip_missing else ()))
-        added = ESTIMATION_WEIGHT if self.estimation_weights else None
-        return Projection(numbers, (*self.by, *ids), optional, self.columns, added)
-
 
 def _as_name(value: Any, name: str) -> Hashable:
-    if value is None or isinstance(value, str | int | tuple | np.generic):
+    if value is None or isinstance(value, (str, int, tuple, np.generic)):
         return value
     raise TypeError(f"{name} is a {type(value).__name__}; it must be the name of a column")
 
 
-def _as_names(value: Any, name: str) -> tuple[Hashable, ...] | None:
-    if value is None:
-        return None
+def _as_names(value: Any, name: str) -> tuple[Hashable, ...]:
     several = isinstance(value, list | tuple) or type(value).__name__ == "Index"
     return tuple(_as_name(element, name) for element in (value if several else [value]))
-
-
-_CHECKS: dict[str, Callable[[Any, str], Any]] = {
-    "k": as_count,
-    "weights": _as_name,
-    "logits": _as_name,
-    "by": lambda value, name: _as_names(value, name) or (),
-    "id": _as_name,
-    "columns": _as_names,
-    "temperature": lambda value, _: as_temperature(value),
-    "seed": lambda value, name: one_seed(value),
-    "step": lambda value, name: as_word(value, name, STEP_BITS),
-}
 
 
 def loosely(name: Hashable) -> Hashable:

@@ -80,8 +80,8 @@ def sample_rows(
     >>> sample_rows(table, 2, weights="amount", by="kind", seed=0)["name"].to_pylist()
     ['a', 'c', 'd']
     """
-    request = Request.checked(
-        k=k,
+    request = Request(
+        k,
         weights=weights,
         logits=logits,
         by=by,

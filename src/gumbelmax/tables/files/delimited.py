@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from gumbelmax.kernels.cells import find_cells
 from gumbelmax.kernels.records import NO_QUOTE, SPAN
+from gumbelmax.sampling.ordering import stable_order
 from gumbelmax.streams.labels import contiguous, offsets_and_bytes
 from gumbelmax.tables.arrow import inverse, partition_column, take_rows
 from gumbelmax.tables.files.header import Header, find_header
@@ -32,12 +33,12 @@ class DelimitedReader(TextReader):
     def delimiter(self) -> str:
         return next(iter(self.headers.values())).delimiter
 
-    def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
+    def begin(self, number: int, head: bytes) -> tuple[int, str, str]:
         file = self.files[number]
         if number not in self.headers:
             outside = {*map(loosely, file.partitions)}
             wanted = [name for name in self.wanted.key_columns if loosely(name) not in outside]
-            header = find_header(lines, str(file.format), wanted, self.reading, file.name)
+            header = find_header(head, str(file.format), wanted, self.reading, file.name)
             if header is None:
                 return 0, ",", ""
             self.headers[number] = header
@@ -122,15 +123,15 @@ class DelimitedReader(TextReader):
         if fetched is None or not len(fetched):
             return pa.table([pa.array([], pa.string())] * len(names), names)
         files = fetched["file"].to_numpy()
-        by_file = np.argsort(files, kind="stable")
-        is_mixed = bool((files[1:] < files[:-1]).any())
-        texts, parts, start = contiguous((take_rows(fetched, by_file) if is_mixed else fetched)["text"]), [], 0
-        for number, count in zip(*np.unique(files, return_counts=True), strict=True):
-            records = Records(texts[start : start + count], np.zeros(count, np.int64), self.files[number].name)
+        by_file = stable_order(files.astype(np.int64)) if (files[1:] < files[:-1]).any() else None
+        texts, parts, start = contiguous((fetched if by_file is None else take_rows(fetched, by_file))["text"]), [], 0
+        for number in (counts := np.bincount(files)).nonzero()[0].tolist():
+            stop = start + counts[number]
+            records = Records(texts[start:stop], np.zeros(stop - start, np.int64), self.files[number].name)
             parts += [partial(self._cells, number, block, keys) for block in records.in_blocks()]
-            start += count
+            start = stop
         table = pa.concat_tables(run_ahead(parts))
-        return (take_rows(table, inverse(by_file)) if is_mixed else table).rename_columns(names)
+        return (table if by_file is None else take_rows(table, inverse(by_file))).rename_columns(names)
 
     def _cells(self, number: int, records: Records, keys: Sequence[Hashable]) -> pa.Table:
         names, own = self._names(number), len(self.headers[number].names)

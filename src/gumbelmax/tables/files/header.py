@@ -5,10 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import NamedTuple
 
 from gumbelmax.tables.files.reading import Reading
-from gumbelmax.tables.files.records import NOT_UTF8
+from gumbelmax.tables.files.records import NOT_UTF8, lines_of
 from gumbelmax.tables.request import loosely, option
 
 _DELIMITERS = {"csv": ",;\t|", "tsv": "\t,;|"}
@@ -30,10 +31,10 @@ class _Row(NamedTuple):
     last_line: int
 
 
-def _rows(lines: list[bytes], delimiter: str, reading: Reading) -> list[_Row]:
+def _rows(head: bytes, delimiter: str, reading: Reading) -> list[_Row]:
     skipped = (reading.header_line or 1) - 1
     reader = csv.reader(
-        (line.decode(errors="surrogateescape") for line in lines[skipped:]),
+        islice(lines_of(head), skipped, None),
         delimiter=delimiter,
         quotechar=reading.quote_mark or None,
         quoting=csv.QUOTE_MINIMAL if reading.quote_mark else csv.QUOTE_NONE,
@@ -42,7 +43,7 @@ def _rows(lines: list[bytes], delimiter: str, reading: Reading) -> list[_Row]:
     before = skipped
     with suppress(csv.Error):  # a very long cell ends the look
         for cells in reader:
-            if any(cell.strip() for cell in cells):
+            if "".join(cells).strip():
                 rows.append(_Row(cells, before + 1, skipped + reader.line_num))
             before = skipped + reader.line_num
             if len(rows) == _ROWS:
@@ -94,22 +95,23 @@ def _candidate(rows: list[_Row], wanted: set[Hashable], given: bool) -> tuple[tu
     return (bool(named), columns > 1, agreement * (columns > 1 or bool(named)), columns), index
 
 
-def find_header(
-    lines: list[bytes], format: str, wanted: Sequence[Hashable], reading: Reading, source: str
-) -> Header | None:
+def find_header(head: bytes, format: str, wanted: Sequence[Hashable], reading: Reading, source: str) -> Header | None:
     """The header is the row that names the wanted columns or, failing that, the one that plainly follows titles.
 
     Returns None for a file with no text.
     """
-    if any(b"\0" in line for line in lines[:2]):
+    if "\0" in "".join(islice(lines_of(head), 2)):
         raise ValueError(f"{source} {NOT_UTF8}")
-    options = []
-    for delimiter in reading.delimiter or _DELIMITERS[format].replace(reading.quote_mark or "\0", ""):
-        if rows := _rows(lines, delimiter, reading):
+    options, delimiters = [], reading.delimiter or _DELIMITERS[format].replace(reading.quote_mark or "\0", "")
+    absent = [delimiter for delimiter in delimiters if delimiter.encode() not in head]
+    for delimiter in delimiters:
+        if delimiter in absent[1:]:  # it would give the same rows as the first that is absent
+            continue
+        if rows := _rows(head, delimiter, reading):
             fit, index = _candidate(rows, {*map(loosely, wanted)}, reading.header_line is not None)
             options.append((fit, Header(delimiter, rows[index].cells, index, *rows[index][1:])))
     if not options:
-        if any(line.strip() for line in lines):
+        if head.strip():
             raise ValueError(f"{source} has no header; pass its line with {option('header_line', 'N')}")
         return None
     header = max(options, key=lambda option: option[0])[1]

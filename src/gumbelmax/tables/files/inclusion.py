@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +24,7 @@ COLUMN = "inclusion_probability"
 
 
 def _read(task: Task, request: Request) -> list[tuple[Floats, Labels, Tally]]:
-    parts, is_logits = [], request.logits is not None
+    parts, is_logits = [], request.law.is_logits
     for block in task():
         values, skipped = block_values(block, request)
         if first_bad_value(values, is_logits):
@@ -36,8 +35,8 @@ def _read(task: Task, request: Request) -> list[tuple[Floats, Labels, Tally]]:
 
 
 def _chances(values: Floats, request: Request) -> Floats:
-    given: dict[str, Any] = {"weights" if request.logits is None else "logits": values}
-    return inclusion_probabilities(**given, k=request.k, temperature=request.temperature, allow_short=True)
+    given: dict[str, Any] = {"logits" if request.law.is_logits else "weights": values}
+    return inclusion_probabilities(**given, k=request.k, temperature=request.law.temperature, allow_short=True)
 
 
 def _chances_in_groups(values: Floats, codes: Positions, request: Request) -> Floats:
@@ -48,7 +47,7 @@ def _chances_in_groups(values: Floats, codes: Positions, request: Request) -> Fl
     for size_class in np.unique(classes[sizes > 0]):
         these, counts = members[member_classes == size_class], sizes[classes == size_class]
         cells = np.repeat(np.arange(len(counts)), counts), ranks_in_groups(counts)
-        rows = np.full((len(counts), counts.max()), 0.0 if request.logits is None else -np.inf)
+        rows = np.full((len(counts), counts.max()), request.law.masked)
         rows[cells] = values[these]
         chances[these] = _chances(rows, request)[cells]
     return chances
@@ -60,7 +59,7 @@ def inclusion_in_files(
 ) -> Iterator[FileRows]:
     with ExitStack() as resources:
         files = locate(paths, reading.format, resources, rereadable=True)
-        reader = reader_for(files, replace(request.projection, added=COLUMN), reading, watch)
+        reader = reader_for(files, request.projection._replace(added=COLUMN), reading, watch)
         parts = [part for read in run_ahead(partial(_read, task, request) for task in reader.tasks()) for part in read]
         reader.columns()
         values = np.concatenate([np.empty(0), *(part[0] for part in parts)])

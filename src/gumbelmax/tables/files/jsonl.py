@@ -1,6 +1,8 @@
 """JSON Lines: one object on each line."""
 
 import json
+import math
+import re
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
 from functools import partial
@@ -13,12 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.json
 
 from gumbelmax.streams.labels import as_text, contiguous, to_arrow
-from gumbelmax.tables.files.records import NOT_UTF8, Records, joined
+from gumbelmax.tables.files.records import NOT_UTF8, Records, as_bytes, joined, lines_of
 from gumbelmax.tables.files.text import TextReader
+from gumbelmax.tables.numbers import NONZERO
 from gumbelmax.tables.request import find_column, loosely
 from gumbelmax.threads import run_ahead
 
 _LOOKED_AT = 1000  # lines of each file, for the names of its columns
+_FEW = 50  # lines that Python parses before Arrow is under way
+_TINY = r"[0-9][eE]-[0-9]{3}|\.0{99}"
 _SCALARS = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
@@ -26,9 +31,17 @@ class _Number(str):
     """A JSON number as it was written."""
 
 
+def _float(text: str) -> float | str:
+    """One that float64 cannot hold stays text, so that it is refused if it is a weight."""
+    return text if abs(number := float(text)) in (0, math.inf) and re.match(NONZERO, text) else number
+
+
+_load = json.JSONDecoder(parse_float=_float).decode
+
+
 def _object(line: bytes, place: str) -> dict[str, Any]:
     try:
-        value = json.loads(line.decode())
+        value = _load(line.decode())
     except UnicodeError:
         raise ValueError(f"{place} {NOT_UTF8}") from None
     except (ValueError, RecursionError) as error:
@@ -94,6 +107,13 @@ def _parsed_by_arrow(records: Records, kinds: dict[str, Any], others: str) -> pa
     return None
 
 
+def _may_have_underflowed(table: pa.Table, records: Records) -> bool:
+    """Whether a line that gave a zero has a number that could be too small for float64."""
+    floats = (column.to_numpy() for column in table.columns if column.type == pa.float64())
+    zeros = (records.texts.filter(column == 0) for column in floats if not column.all())
+    return any(pc.any(pc.match_substring_regex(lines, _TINY)).as_py() for lines in zeros)
+
+
 def _parsed(records: Records, kinds: dict[str, Any]) -> dict[str, Any]:
     """For columns of mixed types, and to name a line that is at fault."""
     rows = [_object(line, records.locate(index)) for index, line in enumerate(records.texts.to_pylist())]
@@ -144,13 +164,19 @@ class JsonLinesReader(TextReader):
         self._examples: dict[int, dict[str, Any]] = {}  # for each file, a value of each column
         self._late: set[str] = set()  # wanted columns that were found only further on
 
-    def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
+    def begin(self, number: int, head: bytes) -> tuple[int, str, str]:
         file, examples = self.files[number], dict[str, Any]()
-        for index, line in enumerate(islice(lines, _LOOKED_AT)):
-            if line.strip() and (line.endswith((b"\n", b"\r")) or len(line) < 2**19):  # not cut off
-                row = _object(line, f"{file.name}, line {index + 1}")
-                if None in map(examples.get, row):
-                    examples |= {name: value for name, value in row.items() if examples.get(name) is None}
+        lines = {
+            place: line
+            for place, line in enumerate(as_bytes("".join(islice(lines_of(head), _LOOKED_AT))).splitlines(True), 1)
+            if line.strip() and (len(line) < 2**19 or line.endswith((b"\n", b"\r")))  # not cut off
+        }
+        for count, (place, line) in enumerate(lines.items()):
+            row = _object(line, f"{file.name}, line {place}")
+            if None in map(examples.get, row):
+                examples |= {name: value for name, value in row.items() if examples.get(name) is None}
+            if not count and len(lines) > _FEW and _like_the_first(pa.array(lines.values(), pa.large_binary())):
+                break  # the others have nothing to add
         self._examples[number] = examples
         for name in self.wanted.key_columns if examples else ():
             if name not in self.wanted.optional:
@@ -163,7 +189,10 @@ class JsonLinesReader(TextReader):
         labels = {names.get(name) for name in self.wanted.labels}
         kinds = {own: _guessed_type(self._examples[number].get(own), own in labels) for own in names.values()}
         table = _parsed_by_arrow(records, kinds, others="ignore")
-        columns = _parsed(records, kinds) if table is None else {own: contiguous(table[own]) for own in kinds}
+        if table is None or _may_have_underflowed(table, records):
+            columns = _parsed(records, kinds)
+        else:
+            columns = {own: contiguous(table[own]) for own in kinds}
         # Another block may hold the same group as text.
         return {name: as_text(columns[own]) if own in labels else columns[own] for name, own in names.items()}
 

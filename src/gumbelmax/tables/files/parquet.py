@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -44,7 +44,7 @@ class ParquetReader:
     def _open(self, file: DataFile, metadata: Any = None) -> Iterator[Any]:
         with (
             file.blamed(),
-            nullcontext(file.path) if file.is_local else file.open() as source,
+            pa.OSFile(file.path) if file.is_local else file.open() as source,
             pq.ParquetFile(source, metadata=metadata, **_OPENING) as opened,
         ):
             yield opened

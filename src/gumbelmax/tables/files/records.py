@@ -1,6 +1,7 @@
 """Cut a text file into blocks of whole records."""
 
 import codecs
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -14,9 +15,11 @@ from gumbelmax.kernels.cells import copy_cells
 from gumbelmax.kernels.records import NO_QUOTE, OPEN_QUOTE, SPAN, TEXT_AFTER_QUOTE, find_records
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.tables.request import option
+from gumbelmax.threads import thread_count
 
 _BLOCK_BYTES = 2**22
 _BLOCK_RECORDS = 2**18
+_LEAST_SHARE = 2**18  # bytes; a thread's start and a block's fixed cost take as long as parsing half of this
 MAX_RECORD_BYTES = 2**28
 
 NOT_UTF8 = (
@@ -40,9 +43,13 @@ class Records:
     def locate(self, index: int) -> str:
         return f"{self.source}, line {self.lines[index]}"
 
-    def in_blocks(self) -> list["Records"]:
+    def in_blocks(self, total: int | None = None) -> list["Records"]:
+        """Cut up so that all threads have a share of the job, which is these records or else `total` bytes."""
         offsets = offsets_of(self.texts)
-        cuts = np.searchsorted(offsets, np.arange(offsets[0], offsets[-1], _BLOCK_BYTES)).tolist()
+        size = int(offsets[-1] - offsets[0])
+        share = min(_BLOCK_BYTES, max(_LEAST_SHARE, max(size, total or 0) // thread_count()))
+        count = max(1, round(size / share))
+        cuts = offsets.searchsorted(offsets[0] + np.arange(count) * size // count).tolist()
         return [
             Records(self.texts[a:b], self.lines[a:b], self.source) for a, b in pairwise([*cuts, len(self)]) if a < b
         ]
@@ -92,6 +99,16 @@ def as_utf8(raw: Any, compression: str | None, encoding: str) -> Any:
     if codecs.lookup(encoding).name == "utf-8":
         return stream
     return pa.transcoding_input_stream(stream if compression else pa.input_stream(stream), encoding, "utf-8")
+
+
+def lines_of(head: bytes) -> Iterator[str]:
+    """Lines with their breaks, decoded as they are asked for. Bytes that are not UTF-8 become lone surrogates."""
+    return io.TextIOWrapper(io.BytesIO(head), "utf-8", "surrogateescape", newline="")
+
+
+def as_bytes(text: str) -> bytes:
+    """Undo the decoding of `lines_of`."""
+    return text.encode(errors="surrogateescape")
 
 
 def fill(stream: Any, buffer: Any) -> int:

@@ -4,6 +4,7 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gumbelmax.tables.arrow import partition_column
 from gumbelmax.tables.blocks import Block, Task
 from gumbelmax.tables.files.locating import DataFile
 from gumbelmax.tables.files.reading import Reading
-from gumbelmax.tables.files.records import Records, as_utf8, fill, read_records
+from gumbelmax.tables.files.records import Records, as_bytes, as_utf8, fill, lines_of, read_records
 from gumbelmax.tables.libraries import ArrowRows
 from gumbelmax.tables.request import Projection
 
@@ -22,14 +23,15 @@ _HEAD_BYTES = 2**20  # a header must end within these
 
 
 class RawRows:
-    """A block's records, which become rows of (record, number of its file) when they are taken."""
+    """A block's records, which become rows of (record, number of its file) when some are taken, in their order."""
 
     def __init__(self, records: Records, file: int) -> None:
         self.texts, self.file = records.texts, file
 
     def take(self, indices: Positions) -> ArrowRows:
         files = np.full(len(indices), self.file, np.int32)
-        return ArrowRows(pa.table({"text": self.texts.take(indices), "file": files}))
+        texts = self.texts if len(indices) == len(self.texts) else self.texts.take(indices)
+        return ArrowRows(pa.table({"text": texts, "file": files}))
 
 
 class TextReader(ABC):
@@ -42,7 +44,7 @@ class TextReader(ABC):
         self._ends: list[int] = []  # the position after each file
 
     @abstractmethod
-    def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
+    def begin(self, number: int, head: bytes) -> tuple[int, str, str]:
         """Learn a file's layout from its first lines. Return how many precede the data, the delimiter and the quote."""
 
     @abstractmethod
@@ -52,12 +54,13 @@ class TextReader(ABC):
     def _records(self, number: int, progress: Callable[[int], None]) -> Iterator[Records]:
         file, done = self.files[number], 0
         with file.blamed(), file.open() as raw:
-            stream, start = as_utf8(raw, file.compression, self.reading.encoding), bytearray(_HEAD_BYTES)
-            head = bytes(start[: fill(stream, start)]).removeprefix(codecs.BOM_UTF8)
-            lines = head.splitlines(keepends=True)
-            whole = lines if len(head) < _HEAD_BYTES - len(codecs.BOM_UTF8) else lines[:-1] or lines
+            stream, start = as_utf8(raw, file.compression, self.reading.encoding), pa.allocate_buffer(_HEAD_BYTES)
+            size = fill(stream, start)
+            head = whole = start[:size].to_pybytes().removeprefix(codecs.BOM_UTF8)
+            if size == _HEAD_BYTES:
+                whole = head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1] or head
             skipped, delimiter, quote = self.begin(number, whole)
-            head = head[sum(map(len, lines[:skipped])) :]
+            head = head[len(as_bytes("".join(islice(lines_of(head), skipped)))) :]
             for records in read_records(stream, head, skipped + 1, file.name, delimiter, quote):
                 position = done + records.texts.nbytes - 8 * len(records) if file.pipe else raw.tell()
                 progress(position - done)
@@ -74,11 +77,12 @@ class TextReader(ABC):
         return [Block(first, len(records), columns, records.locate, rows, self.reading.notation)]
 
     def tasks(self) -> Iterator[Task]:
-        first = 0
+        first, total = 0, sum(file.size or 0 for file in self.files)
         for number in range(len(self.files)):
-            for records in self._records(number, self.progress):
-                yield partial(self._block, number, records, first)
-                first += len(records)
+            for read in self._records(number, self.progress):
+                for records in read.in_blocks(total):
+                    yield partial(self._block, number, records, first)
+                    first += len(records)
             self._ends.append(first)
 
     def fetch(self, places: Positions) -> Iterator[pa.Table]:

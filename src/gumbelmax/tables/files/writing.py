@@ -1,7 +1,6 @@
 """Write rows as CSV, TSV, JSON Lines or Parquet."""
 
 import base64
-import datetime
 import json
 import math
 import os
@@ -12,6 +11,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -97,8 +97,6 @@ def _plain(value: Any) -> Any:
         return value if math.isfinite(value) else str(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
@@ -116,18 +114,29 @@ def _write_json_lines(tables: Iterable[pa.Table], out: Any) -> None:
 
 
 def _spelled_out(column: pa.Array) -> pa.Array:
-    """Times and pandas' own types as text. Python's objects would lose nanoseconds, and years past 9999."""
-    if getattr(column.type, "extension_name", "").startswith("pandas."):
-        return pa.array(column.to_pandas().astype("string"), pa.large_string())
+    """Times as text, at any depth. Python's objects would lose nanoseconds, and years past 9999."""
     column, types = decoded(contiguous(column)), pa.types
-    is_time = types.is_timestamp(column.type) or types.is_date(column.type) or types.is_time(column.type)
-    return column.cast(pa.large_string()) if is_time else column
+    if types.is_duration(kind := column.type):
+        digits = {"s": 0, "ms": 3, "us": 6, "ns": 9}[kind.unit]
+        seconds = column.cast(pa.int64()).cast(pa.decimal128(19)).view(pa.decimal128(19, digits)).to_pylist()
+        return pa.array([None if each is None else f"{each:f}s" for each in seconds], pa.large_string())
+    if types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind):
+        return column.cast(pa.large_string())
+    if types.is_struct(kind) and kind.num_fields:
+        return pa.StructArray.from_arrays([*map(_spelled_out, column.flatten())], kind.names, mask=column.is_null())
+    if types.is_map(kind):
+        pairs = _spelled_out(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        return pa.MapArray.from_arrays(pairs.offsets, *pairs.values.flatten(), mask=column.is_null())
+    if hasattr(kind, "value_field"):
+        offsets = np.append(0, pc.list_value_length(column).fill_null(0).to_numpy().cumsum())
+        return pa.ListArray.from_arrays(offsets, _spelled_out(column.flatten()), mask=column.is_null())
+    return column
 
 
 def _as_cells(column: pa.Array, mark: str) -> pa.Array:
     column = _spelled_out(column)
     kind = column.type
-    if pa.types.is_nested(kind) or pa.types.is_duration(kind) or "binary" in str(kind):
+    if pa.types.is_nested(kind) or "binary" in str(kind):
         plain = map(_plain, column.to_pylist())
         return pa.array([v if v is None or isinstance(v, str) else _json(v) for v in plain], pa.large_string())
     text = column.cast(pa.large_string())
