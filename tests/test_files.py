@@ -288,6 +288,7 @@ def test_names_match_loosely_and_odd_headers_survive(read, tmp_path):
     assert read("name, W \nb, 1\na, 2 \n") == [{"name": "a", " W ": " 2 "}, {"name": "b", " W ": " 1"}]
     assert read("w\n1\n\n2\n") == [{"w": "2"}, {"w": "1"}]
     assert read("name,w\n") == []
+    assert read("name,w\na\0,1\n") == [{"name": "a\0", "w": "1"}]
     assert read("x,y\nname,w\na,1\n", weights=None, header_line=2) == [{"name": "a", "w": "1"}]
     assert read('name\tw\n"Hi" there\t1\n', quote="") == [{"name": '"Hi" there', "w": "1"}]
     read(",a,a,w,\n0,1,2,3,\n")

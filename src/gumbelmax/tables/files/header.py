@@ -100,7 +100,8 @@ def find_header(head: bytes, format: str, wanted: Sequence[Hashable], reading: R
 
     Returns None for a file with no text.
     """
-    if "\0" in "".join(islice(lines_of(head), 2)):
+    lines = lines_of(head)
+    if "\0" in next(lines, "") + next(lines, "")[:1]:  # in UTF-16, a line break has one even if no letter does
         raise ValueError(f"{source} {NOT_UTF8}")
     options, delimiters = [], reading.delimiter or _DELIMITERS[format].replace(reading.quote_mark or "\0", "")
     absent = [delimiter for delimiter in delimiters if delimiter.encode() not in head]
