@@ -27,9 +27,9 @@ def take_rows(table: pa.Table, indices: Positions) -> pa.Table:
 
 def _take(rows: Any, indices: Positions) -> Any:
     with suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
-        if (threads := threads_for(_TAKING * len(indices) * rows.num_columns)) == 1:
+        if (threads := threads_for(_TAKING * len(indices) * rows.num_columns)) == 1 or not isinstance(rows, pa.Table):
             return rows.take(indices)
-        return rows.from_arrays(run_all(lambda column: column.take(indices), rows.columns, threads), schema=rows.schema)
+        return pa.concat_tables(run_all(rows.combine_chunks().take, np.array_split(indices, threads), threads))
     roomy = pa.schema([field.with_type(roomier(field.type)) for field in rows.schema], rows.schema.metadata)
     taken = rows.cast(roomy).take(indices)
     with suppress(pa.ArrowInvalid):

@@ -22,7 +22,8 @@ from gumbelmax.tables.request import find_column, loosely
 from gumbelmax.threads import run_ahead
 
 _LOOKED_AT = 1000  # lines of each file, for the names of its columns
-_FEW = 50  # lines that Python parses before Arrow is under way
+_BLOCK_BYTES = 2**20  # these take as long to parse as a whole block of CSV
+_FEW = 200  # lines that Python parses before Arrow is under way
 _TINY = r"[0-9][eE]-[0-9]{3}|\.0{99}"
 _SCALARS = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
@@ -132,7 +133,7 @@ def _like_the_first(texts: pa.Array) -> pa.Table | None:
     kinds = {name: _SCALARS.get(type(value)) for name, value in json.loads(texts[0].as_py()).items()}
     if not kinds or not all(kinds.values()) or not all(map(str.isprintable, kinds)):
         return None
-    blocks = Records(texts, np.zeros(len(texts), np.int64), "").in_blocks()
+    blocks = Records(texts, np.zeros(len(texts), np.int64), "").in_blocks(most=_BLOCK_BYTES)
     parts = [*run_ahead(partial(_parsed_by_arrow, block, kinds, "error") for block in blocks)]
     if any(part is None for part in parts):
         return None
@@ -159,6 +160,8 @@ def _typed(values: list[Any]) -> pa.Array | None:
 
 
 class JsonLinesReader(TextReader):
+    block_bytes = _BLOCK_BYTES
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._examples: dict[int, dict[str, Any]] = {}  # for each file, a value of each column

@@ -17,7 +17,8 @@ from gumbelmax.sampling.ordering import Positions
 from gumbelmax.tables.request import option
 from gumbelmax.threads import thread_count
 
-_BLOCK_BYTES = 2**22
+_BLOCK_BYTES = 2**22  # read at a time
+PARSED_AT_ONCE = 2**22
 _BLOCK_RECORDS = 2**18
 _LEAST_SHARE = 2**18  # bytes; a thread's start and a block's fixed cost take as long as parsing half of this
 MAX_RECORD_BYTES = 2**28
@@ -43,11 +44,11 @@ class Records:
     def locate(self, index: int) -> str:
         return f"{self.source}, line {self.lines[index]}"
 
-    def in_blocks(self, total: int | None = None) -> list["Records"]:
-        """Cut up so that all threads have a share of the job, which is these records or else `total` bytes."""
+    def in_blocks(self, total: int = 0, most: int = PARSED_AT_ONCE) -> list["Records"]:
+        """Blocks of about `most` bytes, or fewer to give each thread a share of these records or of `total` bytes."""
         offsets = offsets_of(self.texts)
         size = int(offsets[-1] - offsets[0])
-        share = min(_BLOCK_BYTES, max(_LEAST_SHARE, max(size, total or 0) // thread_count()))
+        share = min(most, max(_LEAST_SHARE, max(size, total) // thread_count()))
         count = max(1, round(size / share))
         cuts = offsets.searchsorted(offsets[0] + np.arange(count) * size // count).tolist()
         return [

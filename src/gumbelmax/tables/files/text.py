@@ -15,7 +15,7 @@ from gumbelmax.tables.arrow import partition_column
 from gumbelmax.tables.blocks import Block, Task
 from gumbelmax.tables.files.locating import DataFile
 from gumbelmax.tables.files.reading import Reading
-from gumbelmax.tables.files.records import Records, as_bytes, as_utf8, fill, lines_of, read_records
+from gumbelmax.tables.files.records import PARSED_AT_ONCE, Records, as_bytes, as_utf8, fill, lines_of, read_records
 from gumbelmax.tables.libraries import ArrowRows
 from gumbelmax.tables.request import Projection
 
@@ -23,18 +23,19 @@ _HEAD_BYTES = 2**20  # a header must end within these
 
 
 class RawRows:
-    """A block's records, which become rows of (record, number of its file) when some are taken, in their order."""
+    """A block's records, which become rows of (record, number of its file) when they are taken."""
 
     def __init__(self, records: Records, file: int) -> None:
         self.texts, self.file = records.texts, file
 
     def take(self, indices: Positions) -> ArrowRows:
         files = np.full(len(indices), self.file, np.int32)
-        texts = self.texts if len(indices) == len(self.texts) else self.texts.take(indices)
-        return ArrowRows(pa.table({"text": texts, "file": files}))
+        return ArrowRows(pa.table({"text": self.texts.take(indices), "file": files}))
 
 
 class TextReader(ABC):
+    block_bytes = PARSED_AT_ONCE
+
     def __init__(
         self, files: Sequence[DataFile], wanted: Projection, reading: Reading, progress: Callable[[int], None]
     ) -> None:
@@ -80,7 +81,7 @@ class TextReader(ABC):
         first, total = 0, sum(file.size or 0 for file in self.files)
         for number in range(len(self.files)):
             for read in self._records(number, self.progress):
-                for records in read.in_blocks(total):
+                for records in read.in_blocks(total, self.block_bytes):
                     yield partial(self._block, number, records, first)
                     first += len(records)
             self._ends.append(first)
