@@ -4,6 +4,7 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from gumbelmax.tables.arrow import partition_column
 from gumbelmax.tables.blocks import Block, Task
 from gumbelmax.tables.files.locating import DataFile
 from gumbelmax.tables.files.reading import Reading
-from gumbelmax.tables.files.records import Records, as_utf8, fill, read_records
+from gumbelmax.tables.files.records import PARSED_AT_ONCE, Records, as_bytes, as_utf8, fill, lines_of, read_records
 from gumbelmax.tables.libraries import ArrowRows
 from gumbelmax.tables.request import Projection
 
@@ -33,6 +34,8 @@ class RawRows:
 
 
 class TextReader(ABC):
+    block_bytes = PARSED_AT_ONCE
+
     def __init__(
         self, files: Sequence[DataFile], wanted: Projection, reading: Reading, progress: Callable[[int], None]
     ) -> None:
@@ -42,7 +45,7 @@ class TextReader(ABC):
         self._ends: list[int] = []  # the position after each file
 
     @abstractmethod
-    def begin(self, number: int, lines: list[bytes]) -> tuple[int, str, str]:
+    def begin(self, number: int, head: bytes) -> tuple[int, str, str]:
         """Learn a file's layout from its first lines. Return how many precede the data, the delimiter and the quote."""
 
     @abstractmethod
@@ -52,12 +55,13 @@ class TextReader(ABC):
     def _records(self, number: int, progress: Callable[[int], None]) -> Iterator[Records]:
         file, done = self.files[number], 0
         with file.blamed(), file.open() as raw:
-            stream, start = as_utf8(raw, file.compression, self.reading.encoding), bytearray(_HEAD_BYTES)
-            head = bytes(start[: fill(stream, start)]).removeprefix(codecs.BOM_UTF8)
-            lines = head.splitlines(keepends=True)
-            whole = lines if len(head) < _HEAD_BYTES - len(codecs.BOM_UTF8) else lines[:-1] or lines
+            stream, start = as_utf8(raw, file.compression, self.reading.encoding), pa.allocate_buffer(_HEAD_BYTES)
+            size = fill(stream, start)
+            head = whole = start[:size].to_pybytes().removeprefix(codecs.BOM_UTF8)
+            if size == _HEAD_BYTES:
+                whole = head[: max(head.rfind(b"\n"), head.rfind(b"\r", 0, -1)) + 1] or head
             skipped, delimiter, quote = self.begin(number, whole)
-            head = head[sum(map(len, lines[:skipped])) :]
+            head = head[len(as_bytes("".join(islice(lines_of(head), skipped)))) :]
             for records in read_records(stream, head, skipped + 1, file.name, delimiter, quote):
                 position = done + records.texts.nbytes - 8 * len(records) if file.pipe else raw.tell()
                 progress(position - done)
@@ -74,11 +78,12 @@ class TextReader(ABC):
         return [Block(first, len(records), columns, records.locate, rows, self.reading.notation)]
 
     def tasks(self) -> Iterator[Task]:
-        first = 0
+        first, total = 0, sum(file.size or 0 for file in self.files)
         for number in range(len(self.files)):
-            for records in self._records(number, self.progress):
-                yield partial(self._block, number, records, first)
-                first += len(records)
+            for read in self._records(number, self.progress):
+                for records in read.in_blocks(total, self.block_bytes):
+                    yield partial(self._block, number, records, first)
+                    first += len(records)
             self._ends.append(first)
 
     def fetch(self, places: Positions) -> Iterator[pa.Table]:
