@@ -1,6 +1,5 @@
 """`Draws`, the record of a race, and the arithmetic that turns exact keys into it."""
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -129,21 +128,14 @@ class Total(NamedTuple):
     def take(self, rows: Any) -> "Total":
         return Total(self.top[rows], self.relative[rows])
 
-    def plus(self, other: "Total", temperature: float) -> "Total":
-        """`combined` for single rows, on which NumPy would take ten times as long."""
-        if not temperature:
-            return self
-        (low, lighter), (top, heavier) = sorted((total.top.item(), total.relative.item()) for total in (self, other))
-        return Total(*np.array([[top], [heavier + lighter * math.exp((low - top) / temperature)]]))
-
     @classmethod
+    @np.errstate(over="ignore", under="ignore")
     def combined(cls, totals: Sequence[Self], temperature: float) -> Self:
         if len(totals) == 1 or not temperature:
             return totals[0]
-        tops, relatives = np.swapaxes(totals, 0, 1)
-        top = tops.max(0)
-        with np.errstate(over="ignore", under="ignore"):
-            return cls(top, (relatives * np.exp((tops - top) / temperature)).sum(0))
+        parts = np.array(totals)
+        top = np.maximum.reduce(tops := parts[:, 0])
+        return cls(top, np.add.reduce(parts[:, 1] * np.exp((tops - top) / temperature)))
 
 
 class Summary(NamedTuple):

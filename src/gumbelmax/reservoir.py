@@ -210,7 +210,7 @@ class Reservoir:
             self._contest = contest
         else:
             self._contest.add(entrants, hashes)
-        self._total = self._total.plus(total, kind.temperature)
+        self._total = Total.combined((self._total, total), kind.temperature)
         self._kind, self._temperature = kind, kind.temperature
 
     def __getstate__(self) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from gumbelmax.arguments.containers import device_of, kind_of, library_of, to_caller, to_numbers
 from gumbelmax.arguments.devices import is_card, to_floats
 from gumbelmax.arguments.options import as_axis, as_temperature
-from gumbelmax.kernels.transposing import transpose
+from gumbelmax.kernels.copying import transpose
 from gumbelmax.kernels.values import BFLOAT16, FLOAT16, Law
 
 MAX_ITEMS = 2**53  # kernels hold positions in float64

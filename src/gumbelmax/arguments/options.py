@@ -32,6 +32,7 @@ def as_count(value: Any, name: str) -> int:
 
 
 def as_counts(value: Any, name: str) -> tuple[int, ...]:
+    """One count or several, as in a shape."""
     if (
         type(value) is not int
         and isinstance(value, Iterable)

@@ -24,7 +24,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     store_part,
     traced,
 )
-from gumbelmax.kernels.values import Law, exact_weights, has_bad_value, widened
+from gumbelmax.kernels.values import Law, has_bad_value
 
 _CACHED_GROUPS = 2**15
 
@@ -48,23 +48,6 @@ def survey(codes: Integers, counts: Integers, firsts: Integers) -> None:
     for at in range(len(codes) - 1, -1, -1):
         code = address(codes)[at]
         tally[code], first[code] = tally[code] + 1, at
-
-
-@traced
-def _as_float64(values: Lanes, law: Law) -> Lanes:
-    return branch(law.is_logits, lambda: widened(values).astype(np.float64), lambda: exact_weights(values))
-
-
-@kernel
-def copy_valid(values: ValueRow, is_logits: bool, out: Floats, start: int) -> bool:
-    """Write weights or logits from `out[start]` on. Return False at a bad one."""
-    law = Law(is_logits, 1.0)
-    for at in range(0, len(values), WIDTH):
-        some = load_part(address(values, at), len(values) - at)
-        if has_bad_value(some, law):
-            return False
-        store_part(address(out, start + at), len(values) - at, _as_float64(some, law))
-    return True
 
 
 @traced

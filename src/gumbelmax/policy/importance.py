@@ -7,7 +7,8 @@ import numpy as np
 from gumbelmax.arguments.distribution import Distribution, describe_bad_value, first_bad_value, readable
 from gumbelmax.arguments.indices import BadEntry, require
 from gumbelmax.arguments.seeds import shard_streams
-from gumbelmax.probabilities.rows import Floats, add_placements, padded_logits, step_log_probs
+from gumbelmax.draws import Floats
+from gumbelmax.probabilities.rows import add_placements, padded_logits, step_log_probs
 from gumbelmax.sampling.indices import draw
 from gumbelmax.sampling.ordering import Positions
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from gumbelmax.draws import Floats
 from gumbelmax.policy import sums as columns
 from gumbelmax.policy.sums import ByUser, Moments, Spread, Sums, columns_of
-from gumbelmax.probabilities.rows import Floats
 
 ASSUMPTIONS = {
     "slate": "nothing about how users behave",

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gumbelmax.draws import Floats
 from gumbelmax.policy.importance import Importance
-from gumbelmax.probabilities.rows import Floats
 from gumbelmax.streams.entrants import survey
 
 ESTIMATORS = "slate", "exposure", "prefix", "item_rank"

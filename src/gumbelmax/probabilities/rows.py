@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import gammainccinv, gammaln, loggamma
 
 from gumbelmax.arguments.distribution import Distribution
-from gumbelmax.draws import Floats as Floats
+from gumbelmax.draws import Floats
 from gumbelmax.kernels.chances import orders, outsiders, placement, sets
 from gumbelmax.kernels.chances.counts import odds_series
 from gumbelmax.kernels.chances.logits import fill_logits

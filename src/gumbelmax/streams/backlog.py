@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gumbelmax.arguments.containers import to_numbers
-from gumbelmax.kernels.groups import copy_valid
+from gumbelmax.kernels.copying import copy_valid
 from gumbelmax.kernels.keys import LOWEST_KEY
 from gumbelmax.kernels.screened import may_enter
 from gumbelmax.kernels.values import Law

@@ -32,7 +32,7 @@ class Tally:
 
     def __add__(self, other: "Tally") -> "Tally":
         heavier = max(self, other, key=lambda tally: tally.heaviest_logit)
-        total = self.total.plus(other.total, 1.0)
+        total = Total.combined((self.total, other.total), 1.0)
         return Tally(
             self.rows + other.rows, self.skipped + other.skipped, total, heavier.heaviest_logit, heavier.heaviest_place
         )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from gumbelmax.arguments.distribution import first_bad_value
+from gumbelmax.draws import Floats
 from gumbelmax.probabilities.ranks import inclusion_probabilities
-from gumbelmax.probabilities.rows import Floats
 from gumbelmax.sampling.ordering import Positions, ranks_in_groups, stable_order
 from gumbelmax.streams.labels import Labels
 from gumbelmax.tables.blocks import Task, block_labels, block_values, refuse_values
