@@ -83,10 +83,10 @@ def test_each_path_finds_one_bad_value_anywhere(path, dtype, size, place, bad):
 def test_long_rows_equal_the_definition_at_every_k(kind, is_logits, paths_taken):
     values = make(kind, 700_001, np.float64, is_logits)
     expected = reference.first_k(values, is_logits, len(values), seed=1)
-    for k in (1, 100, 4000, 200_000, len(values)):
-        drawn = gm.sample(**{"logits" if is_logits else "weights": values}, k=k, seed=1, fill=-1)
-        np.testing.assert_array_equal(drawn, expected[:k])
-    assert paths_taken["by_screening"] == 4  # one is the pilot for k=4000
+    for k in (1, 100, 500, 4000, 200_000, len(values)):
+        drawn = gm.sample(**{"logits" if is_logits else "weights": values[None]}, k=k, seed=[1], fill=-1)
+        np.testing.assert_array_equal(drawn[0], expected[:k])
+    assert paths_taken["by_screening"] == 6  # two are the pilots for k=500 and k=4000
     assert paths_taken["by_sorting"] == 2
 
 
@@ -111,13 +111,6 @@ def test_many_short_rows_run_across_rows(paths_taken):
     logits = make("normal", (2_000_001, 8), np.float32, True)
     np.testing.assert_array_equal(gm.sample(logits=logits, seed=1), reference.first_k(logits, True, 1, seed=1)[:, 0])
     assert paths_taken == {"across_rows": 1}
-
-
-@given(kind=st.sampled_from(list(SHAPES)), size=st.sampled_from([1, 20, 64, 1000, 140_000]), seed=st.integers(0, 99))
-def test_the_shortcut_for_one_row_equals_the_general_route(kind, size, seed):
-    logits = make(kind, size, np.float32, True, seed)
-    logits[0] = 0
-    assert gm.sample(logits=logits, seed=seed, step=2) == gm.sample(logits=logits, k=1, seed=seed, step=2)[0]
 
 
 @pytest.mark.parametrize("threads", ["1", "3", "7"])

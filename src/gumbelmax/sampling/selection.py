@@ -18,7 +18,6 @@ from gumbelmax.sampling.sorting import by_sorting
 from gumbelmax.sampling.tiles import Tile, cut, over_rows, splits_rows
 from gumbelmax.threads import run_all, threads_for
 
-_PILOT_FROM = 2400  # the k from which a pilot race pays
 _PILOT_DRAWS = 200
 _HELD_FREELY = 256  # winners of tiles, for each thread, that are not worth a pause to raise the floor
 _LEAST_STRIDE = 43  # the pilot copies its items, and may take only a few percent of the input
@@ -33,16 +32,18 @@ def first_k(batch: Distribution, k: int, streams: Streams) -> tuple[Positions, i
 
 @lru_cache(maxsize=1024)
 def _fastest_path(rows: int, size: int, k: int) -> tuple[str, float]:
-    # Nanoseconds for a row on one thread, fitted to measurements. They only need to rank the paths.
-    each_draw = 60 if rows == 1 and k >= _PILOT_FROM else max(20, 22 * math.log2(k / 4))
+    """The path, and the nanoseconds of it that threads can share."""
+    # For a row on one thread, fitted to measurements. They only need to rank the paths.
+    scanning = 330 + 0.09 * size + min(0.55 * size, 900 * k)
+    ranking = 50_000 + 50 * k if _pilot_pays(rows, size, k) else k * max(20, 22 * math.log2(k / 4))
     costs = {
-        "screening": 330 + 0.09 * size + min(0.55 * size, 900 * k) + k * each_draw,
+        "screening": scanning + ranking,
         "sorting": 110 + 3.2 * size + 2 * k + 10_000 / rows,
     }
     if k <= short_rows.MAX_K and size <= short_rows.MAX_SIZE:
         costs["across"] = (6 + size * (1.3 + 0.08 * k)) * max(1, short_rows.LANES / rows)
     path = min(costs, key=costs.__getitem__)
-    return path, costs[path] * rows
+    return path, scanning if path == "screening" and rows == 1 else costs[path] * rows
 
 
 def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
@@ -51,7 +52,7 @@ def across_rows(batch: Distribution, k: int, streams: Streams, threads: int) -> 
 
 
 def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) -> tuple[Positions, int]:
-    floor = _likely_floor(batch, k, streams) if batch.rows == 1 and k >= _PILOT_FROM else LOWEST_KEY
+    floor = _likely_floor(batch, k, streams) if _pilot_pays(batch.rows, batch.size, k) else LOWEST_KEY
     if floor > LOWEST_KEY:
         winners, status = in_pieces(batch, k, streams, threads, floor)
         if status != TOO_FEW:
@@ -66,6 +67,10 @@ def by_screening(batch: Distribution, k: int, streams: Streams, threads: int) ->
         return screened.first_k(batch.values, batch.law, streams, 0, LOWEST_KEY, space, segment, next_row, winners)
 
     return winners, work(0) if threads == 1 else reduce(or_, run_all(work, range(threads), threads))
+
+
+def _pilot_pays(rows: int, size: int, k: int) -> bool:
+    return rows == 1 and k >= min(2400, 300 + size // 5000)
 
 
 def _likely_floor(batch: Distribution, k: int, streams: Streams) -> float:
@@ -106,8 +111,8 @@ def _race_band(
     held: list[tuple[Positions, Positions]] = []
     at_once = threads * max(1, _HELD_FREELY // (k * height))
     for at in range(0, len(tiles), at_once):
-        # With a floor, room for more than k spares the kernel from ordering them.
-        room = k if floor == LOWEST_KEY else 2 * k
+        # With a floor, room for all that a pilot lets through spares the kernel from ordering them.
+        room = k if floor == LOWEST_KEY else 2 * k + 32 * _LEAST_STRIDE
         found, status = contenders(batch, room, streams, tiles[at : at + at_once], threads, floor)
         if status & BAD_VALUE:
             return False
