@@ -1,6 +1,7 @@
 import datetime
 import gzip
 import io
+import json
 import os
 import signal
 import subprocess
@@ -18,7 +19,7 @@ from click.testing import CliRunner
 
 import gumbelmax as gm
 from gumbelmax.cli import main
-from gumbelmax.tables.files import records, results, text
+from gumbelmax.tables.files import records, results, text, writing
 
 COMMAND = [str(Path(sys.executable).with_name("gumbelmax")), "sample"]
 SMALL = 'name,code,w\n"Smith, ""J""",007,3\n"two\nlines",1.50,2\n,NA,1\n'
@@ -220,3 +221,18 @@ def test_times_lose_nothing_at_any_depth():
         '{"l":["10000-01-01 00:00:00.000",null],"s":{"t":"00:00:00.000000001"},'
         '"m":[["k","1970-01-01 00:00:00.000000001"]],"d":"-1.500000001s"}',
     ]
+
+
+def test_maps_are_written_in_several_batches(monkeypatch):
+    monkeypatch.setattr(writing, "_ROWS_AT_ONCE", 4)
+    maps = [None if n % 5 == 2 else [["k", {"a": n, "b": None}]] for n in range(10)]
+    kind = pa.map_(pa.string(), pa.struct({"a": pa.int64(), "b": pa.null()}))
+    pq.write_table(pa.table({"m": pa.array([pairs and dict(pairs) for pairs in maps], kind)}), "t.parquet")
+    run("t.parquet -k 10 --keep-order -o o.jsonl")
+    assert [json.loads(line)["m"] for line in Path("o.jsonl").read_text().splitlines()] == maps
+
+
+def test_a_repeated_id_in_nanoseconds_is_named_without_pandas():
+    pq.write_table(pa.table({"t": pa.array([1, 1], pa.timestamp("ns"))}), "t.parquet")
+    done = subprocess.run([*COMMAND, "t.parquet", "-k", "1", "--id", "t"], capture_output=True, text=True, check=False)
+    assert "the id '1970-01-01 00:00:00.000000001' occurs more than once" in done.stderr

@@ -362,6 +362,7 @@ def test_json_lines_keep_their_values(read):
     ("name", "content", "error", "message"),
     [
         ("t.jsonl", '{"w":1}\n{"v":1}\n', ValueError, "line 2: 'w' is empty"),
+        ("t.jsonl", '{"w":1}\n{"w":NaN}\n', ValueError, "line 2: 'w' is nan; .*--skip-missing"),
         ("t.jsonl", '{"w":1}\n' * 2000 + '{"w":1\n', ValueError, "line 2001 is not a whole JSON object"),
         ("t.jsonl", '{"w":1}\n' * 2000 + '{"w":1}{"w":2}\n', ValueError, "line 2001 is not a whole"),
         ("t.json", '[{"w":1}]', ValueError, "holds a list"),
@@ -416,7 +417,7 @@ def test_a_number_beyond_float64_is_not_taken_for_a_mask(read, name, kind, cell)
 
 
 def test_one_unlike_line_among_the_first_adds_its_column(read):
-    content = '{"w":2}\n' * 90 + '{"w":0,"z":1}\n'
+    content = '{"w":2}\n' * 900 + '{"w":0,"z":1}\n'
     assert read(content, "t.jsonl")[0] == {"w": 2, "z": None}
 
 
@@ -429,3 +430,12 @@ def test_a_small_file_is_shared_among_threads(tmp_path, name, monkeypatch):
     monkeypatch.setattr(blocks, "run_heat", lambda block, *rest: heats.append(block.size) or run_heat(block, *rest))
     assert numbers(gm.sample_rows(path, 2500, weights="w", seed=1)) == gm.sample(FRAME.w, 2500, seed=1).tolist()
     assert len(heats) == 3
+
+
+def test_signs_of_thousands_count_in_whichever_blocks_they_lie(read, monkeypatch):
+    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "3")
+    monkeypatch.setattr(records, "_LEAST_SHARE", 100)
+    content = "name\tw\na\t1.234\n" + "b\t1\n" * 900
+    assert read(content, "t.tsv")
+    with pytest.raises(ValueError, match=r"line 2: 'w' is '1\.234', and the point could be decimal"):
+        read(content + "c\t567\n", "t.tsv")

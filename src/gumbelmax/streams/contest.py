@@ -132,11 +132,9 @@ def _first_of_each(entrants: Entrants, k: int) -> tuple[Positions, Positions]:
 def _first_repeated(hashes: Positions, seen: list[Positions]) -> int | None:
     """The index of one of `hashes` that occurs twice in `seen`."""
     # A table of the hashes' low bits turns nearly all the others away.
-    marks, room = (
-        np.zeros(1 << max(12, len(hashes).bit_length() + 4), np.uint8),
-        np.empty(max(map(len, seen)), np.int64),
-    )
+    marks = np.zeros(1 << max(12, len(hashes).bit_length() + 4), np.uint8)
     marks[hashes & len(marks) - 1] = 1
+    room = np.empty(max(map(len, seen)), np.int64)
     suspects = np.concatenate([room[: sieve(part, marks, room)].copy() for part in seen])
     suspects.sort()
     twice = suspects[1:][suspects[1:] == suspects[:-1]]

@@ -62,7 +62,10 @@ class Labels:
         return cls(tuple(columns))
 
     def describe(self, index: int) -> str:
-        value = self.columns[-1][index].as_py()
+        try:
+            value = self.columns[-1][index].as_py()
+        except (ValueError, OverflowError):  # Python's times have no nanoseconds, and no years past 9999
+            value = as_text(self.columns[-1][index : index + 1])[0].as_py()
         return repr(value.decode(errors="replace") if isinstance(value, bytes) else value)
 
     def as_text(self) -> "Labels":

@@ -28,6 +28,7 @@ class DelimitedReader(TextReader):
         self.headers: dict[int, Header] = {}
         # For each file: the first number such as 1.234, or None once another has shown that points are decimal.
         self._doubts: dict[int, tuple[int, str] | None] = {}
+        self._suspects: set[int] = set()  # files with a second sign of thousands: semicolons, or a number such as 567
 
     @property
     def delimiter(self) -> str:
@@ -94,8 +95,11 @@ class DelimitedReader(TextReader):
             possible, first = dotted_thousands(cells)
             if not possible:
                 self._doubts[number] = None
-            elif first >= 0 and (delimiter == ";" or pc.any(pc.match_substring_regex(cells, "^[0-9]{3}$")).as_py()):
+                return
+            if first >= 0:
                 self._doubts.setdefault(number, (int(records.lines[first]), cells[first].as_py()))
+            if delimiter == ";" or pc.any(pc.match_substring_regex(cells, "^[0-9]{3}$")).as_py():
+                self._suspects.add(number)
 
     def _union(self) -> dict[Hashable, str]:
         """The columns of all files, in order of first appearance."""
@@ -108,8 +112,8 @@ class DelimitedReader(TextReader):
     def columns(self) -> list[str]:
         if not self.headers:
             raise ValueError(f"{self.files[0].name} is empty; it needs at least a header")
-        if self._doubts and all(self._doubts.values()):
-            number, (line, cell) = min(self._doubts.items())  # type: ignore[misc]
+        if all(self._doubts.values()) and (doubted := self._suspects & self._doubts.keys()):
+            line, cell = self._doubts[number := min(doubted)]  # type: ignore[misc]
             raise ValueError(
                 f"{self.files[number].name}, line {line}: {self.wanted.numbers[0]!r} is {cell!r}, and the point"
                 f" could be decimal or separate thousands; pass {option('decimal', repr('.'))}"

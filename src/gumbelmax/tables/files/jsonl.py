@@ -123,6 +123,8 @@ def _parsed(records: Records, kinds: dict[str, Any]) -> dict[str, Any]:
         values = [row.get(name) for row in rows]
         if pa.types.is_list(kind):
             columns[name] = _number_lists(values, name, records)
+        elif kind == pa.float64() and (typed := _typed(values)) is not None and typed.type == kind:
+            columns[name] = typed  # `to_arrow` would turn NaN into null
         else:
             columns[name] = to_arrow([v if type(v) in (float, int) else _text(v) for v in values], name)
     return columns

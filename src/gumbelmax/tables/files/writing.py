@@ -125,7 +125,8 @@ def _spelled_out(column: pa.Array) -> pa.Array:
     if types.is_struct(kind) and kind.num_fields:
         return pa.StructArray.from_arrays([*map(_spelled_out, column.flatten())], kind.names, mask=column.is_null())
     if types.is_map(kind):
-        pairs = _spelled_out(column.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+        # A cast would break a slice whose items have a field of type null, and Arrow may then abort.
+        pairs = _spelled_out(pa.ListArray.from_arrays(column.offsets, column.values))
         return pa.MapArray.from_arrays(pairs.offsets, *pairs.values.flatten(), mask=column.is_null())
     if hasattr(kind, "value_field"):
         offsets = np.append(0, pc.list_value_length(column).fill_null(0).to_numpy().cumsum())
