@@ -424,16 +424,14 @@ def test_one_unlike_line_among_the_first_adds_its_column(read):
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl"])
 def test_a_small_file_is_shared_among_threads(tmp_path, name, monkeypatch):
     path = save(FRAME, tmp_path / name)
-    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "3")
     monkeypatch.setattr(records, "_LEAST_SHARE", 100)
     heats, run_heat = [], blocks.run_heat
     monkeypatch.setattr(blocks, "run_heat", lambda block, *rest: heats.append(block.size) or run_heat(block, *rest))
     assert numbers(gm.sample_rows(path, 2500, weights="w", seed=1)) == gm.sample(FRAME.w, 2500, seed=1).tolist()
-    assert len(heats) == 3
+    assert len(heats) == 4
 
 
 def test_signs_of_thousands_count_in_whichever_blocks_they_lie(read, monkeypatch):
-    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "3")
     monkeypatch.setattr(records, "_LEAST_SHARE", 100)
     content = "name\tw\na\t1.234\n" + "b\t1\n" * 900
     assert read(content, "t.tsv")

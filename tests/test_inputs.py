@@ -158,7 +158,7 @@ def test_bad_input_names_its_cause(arguments, error, message):
         gm.sample(**arguments)
 
 
-@pytest.mark.parametrize("odd", [np.complex128(1 + 2j), np.timedelta64(5), np.array("3"), None, "2", [2]])
+@pytest.mark.parametrize("odd", [np.complex128(1 + 2j), np.timedelta64(5, "s"), np.array("3"), None, "2", [2]])
 def test_a_list_that_starts_with_a_number_is_checked_like_any_other(odd):
     with pytest.raises((TypeError, ValueError), match="weights"):
         gm.sample([1, odd], 2)

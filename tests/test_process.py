@@ -55,6 +55,7 @@ print(all(seeded == expected for seeded, _ in results), len({str(fresh) for _, f
 
 def test_sampling_works_while_the_interpreter_exits():
     code = (
+        "import scipy;"  # from 1.18, SciPy itself cannot be imported that late
         "import atexit, numpy as np, gumbelmax as gm; atexit.register(lambda: print(len(gm.sample(np.ones(10**7), 2))))"
     )
     assert run_python(code) == "2"

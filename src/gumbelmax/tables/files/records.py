@@ -15,12 +15,12 @@ from gumbelmax.kernels.cells import copy_cells
 from gumbelmax.kernels.records import NO_QUOTE, OPEN_QUOTE, SPAN, TEXT_AFTER_QUOTE, find_records
 from gumbelmax.sampling.ordering import Positions
 from gumbelmax.tables.request import option
-from gumbelmax.threads import thread_count
 
 _BLOCK_BYTES = 2**22  # read at a time
 PARSED_AT_ONCE = 2**22
 _BLOCK_RECORDS = 2**18
 _LEAST_SHARE = 2**18  # bytes; a thread's start and a block's fixed cost take as long as parsing half of this
+_SHARES = 4  # of a small input. Following the threads instead would change the last bits of sums over blocks.
 MAX_RECORD_BYTES = 2**28
 
 NOT_UTF8 = (
@@ -45,10 +45,10 @@ class Records:
         return f"{self.source}, line {self.lines[index]}"
 
     def in_blocks(self, total: int = 0, most: int = PARSED_AT_ONCE) -> list["Records"]:
-        """Blocks of about `most` bytes, or fewer to give each thread a share of these records or of `total` bytes."""
+        """Blocks of about `most` bytes, or fewer so that threads can share these records, or `total` bytes."""
         offsets = offsets_of(self.texts)
         size = int(offsets[-1] - offsets[0])
-        share = min(most, max(_LEAST_SHARE, max(size, total) // thread_count()))
+        share = min(most, max(_LEAST_SHARE, max(size, total) // _SHARES))
         count = max(1, round(size / share))
         cuts = offsets.searchsorted(offsets[0] + np.arange(count) * size // count).tolist()
         return [
