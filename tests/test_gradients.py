@@ -76,6 +76,12 @@ def test_draws_that_share_a_long_row_get_what_each_would_alone(function, name, l
     torch.testing.assert_close(*(grad(found, logits, cotangent) for found in (shared, alone)), rtol=1e-11, atol=0)
 
 
+def test_a_pullback_called_after_its_transform_returns_a_plain_tensor():
+    pullback = torch.func.vjp(lambda logits: gm.ranking_log_prob(logits=logits, ranking=[0]), leaf([0, 0]).detach())[1]
+    (found,) = pullback(torch.tensor(1.0, dtype=torch.float64))
+    np.testing.assert_allclose(found.numpy(), [0.5, -0.5])
+
+
 def test_a_nearly_certain_item_keeps_its_tiny_gradient():
     logits = leaf([200.0, 0.0])
     (got,) = grad(gm.exposure(logits=logits, rank_weights=[1.0])[0], logits)

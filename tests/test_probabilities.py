@@ -217,6 +217,22 @@ def test_a_ranking_is_refused_at_its_first_fault_exactly_when_it_is_outside_the_
         gm.ranking_log_prob(np.ones(130), ranking=[np.full_like(ranking, -1), ranking])
 
 
+def test_a_ranking_of_a_long_row_keeps_its_accuracy():
+    size, weight = 10**6, 4e-8  # equal weights, whose roundings beside a heavy one all lean one way
+    ranks = np.arange(1, 1001)
+    expected = np.sum(np.log(weight) - np.log1p((size - ranks) * weight))
+    assert abs(gm.ranking_log_prob(np.r_[1, np.full(size - 1, weight)], ranking=ranks) - expected) < 1e-10
+
+
+def test_threads_do_not_change_a_bit_of_rankings_that_share_a_row(monkeypatch):
+    logits, found = np.random.default_rng(0).normal(size=(4, 1, 60_000)), []
+    logits[..., 0] = 14
+    for threads in "1", "3":
+        monkeypatch.setenv("GUMBELMAX_NUM_THREADS", threads)
+        found.append(gm.ranking_log_prob(logits=logits, ranking=[[0]] * 5))
+    np.testing.assert_array_equal(*found)
+
+
 def test_temperature_zero_is_the_sorted_order():
     given = {"weights": [1, 3, 3, 0, 2], "temperature": 0}
     assert gm.placement_probabilities(k=3, **given).argmax(0).tolist() == [1, 2, 4]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import torch
+from torch._functorch.utils import unwrap_dead_wrappers
 
 
 class _Call(NamedTuple):
@@ -22,9 +23,11 @@ class Looped(torch.autograd.Function):
 
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
-        # torch's own method first binds the signature of `forward`, which takes as long as a small call.
-        base: Any = super() if torch._C._are_functorch_transforms_active() else super(torch.autograd.Function, cls)
-        return base.apply(*inputs)
+        if torch._C._are_functorch_transforms_active():
+            return super().apply(*inputs)
+        # As torch's own method, but without binding the signature of `forward`, which takes as long as a small call.
+        base: Any = super(torch.autograd.Function, cls)
+        return base.apply(*unwrap_dead_wrappers(inputs))
 
     @classmethod
     def vmap(cls, info: Any, in_dims: tuple[Any, ...], *inputs: Any) -> tuple[Any, int]:

@@ -131,6 +131,8 @@ def _of_outcomes(cotangent: Floats, wanted: set[str], batch: Distribution, given
 
     def slopes(logits: Floats, part: slice) -> Floats:
         pairs = slice(part.start * each, part.stop * each)
-        return log_prob_slopes(logits, batch.law.temperature, rows[pairs], draws[pairs], ordered, cotangents[pairs])
+        return log_prob_slopes(
+            logits, batch.law.temperature, rows[pairs], each, draws[pairs], ordered, cotangents[pairs]
+        )
 
     return _through_logits(batch, wanted, slopes, 2 * each * nanoseconds)

@@ -56,7 +56,7 @@ def _log_probs(batch: Distribution, given: Any, ordered: bool) -> Any:
 
     def work(start: int, stop: int) -> None:
         logits = checked_logits(batch, start // each, (stop - 1) // each + 1, BAD_VALUE | TOO_FEW)
-        found[start:stop] = log_probs(logits, batch.law.temperature, rows[start:stop], draws[start:stop], ordered)
+        found[start:stop] = log_probs(logits, batch.law.temperature, rows[start:stop], each, draws[start:stop], ordered)
 
     for_rows(work, len(rows), batch.size // max(1, each) + 2 * draws.shape[1], nanoseconds)
     if places is not None:

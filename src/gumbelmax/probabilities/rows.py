@@ -76,11 +76,12 @@ def integrate(
 
 
 def _scored(
-    logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool, with_slopes: bool = False
+    logits: Floats, temperature: float, rows: Positions, each: int, draws: Positions, ordered: bool, with_slopes: bool
 ) -> tuple[Floats, Floats, Floats]:
     """The draws' log-chances, their summaries, and the members' slopes or else the steps of rankings."""
     own, slopes, out = np.empty(draws.shape), np.empty(draws.shape), np.empty(len(rows))
-    outsiders.set_aside(logits, temperature, rows, draws, own, summaries := np.empty((len(rows), outsiders.COLUMNS)))
+    summaries = np.empty((len(rows), outsiders.COLUMNS))
+    outsiders.set_aside(logits, temperature, rows, each, draws, own, summaries)
     if not ordered:
         step = rule_for(draws.shape[1] + 1 + with_slopes).step
         sets.log_probs(own, summaries, temperature, step, with_slopes, slopes, out)
@@ -94,24 +95,26 @@ def _scored(
 def step_log_probs(logits: Floats, temperature: float, rows: Positions, rankings: Positions) -> Floats:
     """The log-chance of each draw given those before it; 0 for padding. `rows` are as in `outsiders.set_aside`."""
     if temperature:
-        return _scored(logits, temperature, rows, rankings, True)[2]
+        return _scored(logits, temperature, rows, 1, rankings, ordered=True, with_slopes=False)[2]
     first = frozen_order(logits, rankings.shape[1])[rows - rows[:1]]
     return np.where((rankings == first) | (rankings < 0), 0.0, -np.inf)
 
 
-def log_probs(logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool) -> Floats:
+def log_probs(
+    logits: Floats, temperature: float, rows: Positions, each: int, draws: Positions, ordered: bool
+) -> Floats:
     """The log-chances of rankings, or of sets."""
     if temperature:
-        return _scored(logits, temperature, rows, draws, ordered)[0]
+        return _scored(logits, temperature, rows, each, draws, ordered, with_slopes=False)[0]
     first = np.where(draws < 0, -1, frozen_order(logits, draws.shape[1])[rows - rows[:1]])
     return np.where((first == draws if ordered else np.sort(first) == np.sort(draws)).all(1), 0.0, -np.inf)
 
 
 def log_prob_slopes(
-    logits: Floats, temperature: float, rows: Positions, draws: Positions, ordered: bool, cotangents: Floats
+    logits: Floats, temperature: float, rows: Positions, each: int, draws: Positions, ordered: bool, cotangents: Floats
 ) -> Floats:
     """The gradient of `cotangents @ log_probs(...)` in the tempered logits. Impossible draws add nothing."""
-    found, summaries, slopes = _scored(logits, temperature, rows, draws, ordered, with_slopes=True)
+    found, summaries, slopes = _scored(logits, temperature, rows, each, draws, ordered, with_slopes=True)
     out, cotangents = np.zeros(logits.shape), np.where(found > -np.inf, cotangents, np.float64(0))
     outsiders.add_gradients(logits, temperature, rows, draws, summaries, slopes, cotangents, out)
     return out

@@ -8,6 +8,7 @@ from gumbelmax.kernels.toolkit.lanes import WIDTH
 from gumbelmax.kernels.toolkit.tracing import (
     added,
     address,
+    compensated,
     each_lane,
     larger,
     largest,
@@ -29,30 +30,36 @@ _LEAST_LEFT = 1 / 32  # of a row's weight; finding less by subtraction would can
 
 @helper
 def _total(logits: Address, size: int, law: Law) -> tuple[float, float]:
-    tops, sums = each_lane(LOWEST_KEY), each_lane(0.0)
+    tops, sums = each_lane(LOWEST_KEY), (each_lane(0.0), each_lane(0.0))
     for at in range(0, size, WIDTH):
         tops = larger(tops, load(logits, at))
     top = largest(tops)
-    for at in range(0, size, WIDTH):
-        sums = added(sums, relative_weights(load(logits, at), top, law))
-    return top, summed(sums)
+    for at in range(0, size, WIDTH):  # every rank repeats this sum's error, and a subtraction magnifies it
+        sums = compensated(sums, relative_weights(load(logits, at), top, law))
+    return top, summed(sums[0])
 
 
 @kernel
 def set_aside(
-    logits: FloatRows, temperature: float, rows: Integers, draws: IntegerRows, own: FloatRows, summaries: FloatRows
+    logits: FloatRows,
+    temperature: float,
+    rows: Integers,
+    each: int,
+    draws: IntegerRows,
+    own: FloatRows,
+    summaries: FloatRows,
 ) -> None:
     """Copy each draw's logits, up to its first -1, to `own`, and summarise it.
 
-    `rows` rise, and draw `i` belongs to `logits[rows[i] - rows[0]]`, which is changed and restored.
+    `rows` rise, and draw `i` belongs to `logits[rows[i] - rows[0]]`, which is changed and restored. A row has `each`
+    draws, some of which may go to other calls: the route must not depend on that, since it decides the last bits.
     """
     size, k, law = logits.shape[1], draws.shape[1], Law(True, temperature)
-    row_top = row_total = 0.0
+    is_read_once, row_top, row_total = each > 1 and size > WIDTH * k, 0.0, 0.0
     for index in range(len(rows)):
         given, members, copies = address(logits, rows[index] - rows[0]), address(draws, index), address(own, index)
-        if not index or rows[index] != rows[index - 1]:  # a long row is read once for all of its draws
-            is_shared = size > WIDTH * k and index + 1 < len(rows) and rows[index + 1] == rows[index]
-            row_top, row_total = _total(given, size, law) if is_shared else (0.0, 0.0)
+        if is_read_once and (not index or rows[index] != rows[index - 1]):
+            row_top, row_total = _total(given, size, law)
         count, top, total = 0, row_top, row_total
         while count < k and members[count] >= 0:
             copies[count], count = given[members[count]], count + 1
