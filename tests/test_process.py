@@ -37,13 +37,15 @@ def test_calls_from_many_threads_do_not_interfere():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_forked_workers_run_and_differ_even_while_a_thread_is_loading():
     code = """
-import multiprocessing, threading, numpy as np, gumbelmax as gm
+import multiprocessing, sys, threading, time, numpy as np, gumbelmax as gm
 weights = np.ones((8, 500_000))
 def work(queue):
     queue.put((gm.sample(weights, 3, seed=1).tolist(), gm.sample(weights, 3).tolist()))
 threading.Thread(target=lambda: gm.sample(weights, 3)).start()
 context = multiprocessing.get_context("fork")
 queue, results = context.Queue(), []
+while not hasattr(sys.modules.get("logging"), "getLogger"):  # a fork then takes its lock too
+    time.sleep(0.0001)
 for _ in range(3):
     context.Process(target=work, args=(queue,), daemon=True).start()
     results.append(queue.get(timeout=100))

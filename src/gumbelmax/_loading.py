@@ -1,5 +1,7 @@
 """The lock held while code is imported or compiled on first use."""
 
+# A fork runs the newest handlers first, and must not wait for our lock while it holds logging's, which imports need.
+import logging  # noqa: F401
 import os
 import threading
 
