@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gumbelmax as gm
+from gumbelmax.streams import labels
 from gumbelmax.tables import frames
 
 RNG = np.random.default_rng(0)
@@ -243,3 +244,10 @@ def test_other_sources_and_clashing_names_are_refused():
         gm.sample_rows(np.ones((2, 2)), 1)
     with pytest.raises(ValueError, match="already has a column 'estimation_weight'"):
         gm.sample_rows(FRAME.assign(estimation_weight=1), 2, estimation_weights=True)
+
+
+def test_text_too_long_for_one_narrow_array_is_widened(monkeypatch):
+    table = pa.table({"g": pa.chunked_array([["a", "b"], ["b", "c"]]), "w": [1, 0, 1, 1]})
+    monkeypatch.setattr(labels, "_MOST_NARROW_BYTES", 3)
+    assert labels.contiguous(table["g"]).type == pa.large_string()
+    assert gm.sample_rows(table, 1, weights="w", by="g") == table.take([0, 2, 3])

@@ -18,10 +18,13 @@ from gumbelmax.sampling.ordering import Positions
 _SEPARATOR = b"\xff"  # UTF-8 never has this byte
 _TEXT = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 _MANY_ROWS = 5_000
+_WIDER, _MOST_NARROW_BYTES = {"string": pa.large_string(), "binary": pa.large_binary()}, 2**31 - 2
 
 
 def contiguous(column: Any) -> pa.Array:
     if isinstance(column, pa.ChunkedArray):
+        if column.num_chunks > 1 and str(column.type) in _WIDER and column.nbytes > _MOST_NARROW_BYTES:
+            column = column.cast(_WIDER[str(column.type)])
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     return column.cast(pa.large_string()) if pa.types.is_string_view(column.type) else column
 

@@ -13,7 +13,8 @@ from gumbelmax.tables.libraries import Rows
 from gumbelmax.tables.request import ESTIMATION_WEIGHT, Request, find_column
 from gumbelmax.threads import thread_count
 
-_BLOCK_ROWS = 2**22  # each block finds its own first k of every group, so larger ones waste less
+_BLOCK_ROWS = 2**22
+_LONGER_IN_GROUPS = 8  # each block finds its own first k of every group; this halves the time for millions of groups
 _BLOCK_ROWS_WITH_IDS = 2**17  # their text is copied, and should stay in the cache
 _ROWS_A_WINNER = 128  # up to this many, merging blocks would cost more than a copy of the whole column
 FRAME = "the frame"
@@ -36,6 +37,8 @@ def _block_rows(length: int, request: Request) -> int:
     most = _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
     if length <= (most if request.id is None else most // 4):
         return max(1, length)
+    if request.by and request.id is None:
+        most *= _LONGER_IN_GROUPS
     return -(-length // (-(-length // (most * thread_count())) * thread_count()))
 
 
