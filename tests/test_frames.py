@@ -251,3 +251,14 @@ def test_text_too_long_for_one_narrow_array_is_widened(monkeypatch):
     monkeypatch.setattr(labels, "_MOST_NARROW_BYTES", 3)
     assert labels.contiguous(table["g"]).type == pa.large_string()
     assert gm.sample_rows(table, 1, weights="w", by="g") == table.take([0, 2, 3])
+
+
+@pytest.mark.parametrize(("groups", "blocks"), [(5, 12), (10**6, 2)])
+def test_many_groups_take_longer_blocks(monkeypatch, groups, blocks):
+    table = pa.table({"g": np.arange(1200) % groups})
+    expected, heats, read = gm.sample_rows(table, 1, by="g", seed=1), [], frames.run_heats
+    monkeypatch.setenv("GUMBELMAX_NUM_THREADS", "2")
+    monkeypatch.setattr(frames, "_BLOCK_ROWS", 100)
+    monkeypatch.setattr(frames, "run_heats", lambda *given: (heats.append(heat) for heat in read(*given)))
+    assert gm.sample_rows(table, 1, by="g", seed=1) == expected
+    assert len(heats) == blocks

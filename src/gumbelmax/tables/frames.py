@@ -8,13 +8,14 @@ import numpy as np
 
 from gumbelmax.streams.contest import Contest
 from gumbelmax.streams.labels import to_arrow
-from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, first_rows, run_heat, run_heats, winners_of
+from gumbelmax.tables.blocks import ID_WINDOW, Block, Task, block_labels, first_rows, run_heat, run_heats, winners_of
 from gumbelmax.tables.libraries import Rows
 from gumbelmax.tables.request import ESTIMATION_WEIGHT, Request, find_column
 from gumbelmax.threads import thread_count
 
 _BLOCK_ROWS = 2**22
 _LONGER_IN_GROUPS = 8  # each block finds its own first k of every group; this halves the time for millions of groups
+_GLANCED_AT = 2**15  # rows
 _BLOCK_ROWS_WITH_IDS = 2**17  # their text is copied, and should stay in the cache
 _ROWS_A_WINNER = 128  # up to this many, merging blocks would cost more than a copy of the whole column
 FRAME = "the frame"
@@ -32,12 +33,19 @@ def _block(
     return Block(first, len(rows.native), columns, lambda index: f"{where}row {first + index}", kept)
 
 
-def _block_rows(length: int, request: Request) -> int:
+def _has_many_groups(rows: Rows, request: Request) -> bool:
+    """Whether most of the first few rows are in groups of their own."""
+    head = _block(rows.between(0, _GLANCED_AT), rows.names(), request)
+    groups = block_labels(head, request.by)
+    return groups is not None and 2 * len(np.unique(groups.codes()[0])) > head.size
+
+
+def _block_rows(rows: Rows, request: Request) -> int:
     """The size that gives each thread the same number of equal blocks."""
-    most = _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
+    length, most = len(rows.native), _BLOCK_ROWS if request.id is None else _BLOCK_ROWS_WITH_IDS
     if length <= (most if request.id is None else most // 4):
         return max(1, length)
-    if request.by and request.id is None:
+    if request.by and request.id is None and _has_many_groups(rows, request):
         most *= _LONGER_IN_GROUPS
     return -(-length // (-(-length // (most * thread_count())) * thread_count()))
 
@@ -48,7 +56,7 @@ def _tasks(batches: Iterable[Any], request: Request, where: str, carry: bool) ->
 
     first = 0
     for batch in batches:
-        rows, size = Rows.of(batch), _block_rows(len(batch), request)
+        size = _block_rows(rows := Rows.of(batch), request)
         for start in range(0, max(1, len(batch)), size):
             yield partial(read, rows if len(batch) <= size else rows.between(start, start + size), first + start)
         first += len(batch)
@@ -63,7 +71,7 @@ def sample_frame(native: Any, request: Request) -> Any:
     if is_plain and size <= max(_BLOCK_ROWS, _ROWS_A_WINNER * request.k):
         return output.gather(first_rows(_block(rows, names, request), request))
     contest = Contest(request.k, np.inf, request.kept)
-    if size <= _block_rows(size, request):
+    if size <= _block_rows(rows, request):
         heat = run_heat(_block(rows, names, request), request)
         contest.add(heat.entrants, heat.hashes)
     else:
