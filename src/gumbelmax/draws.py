@@ -125,9 +125,6 @@ class Total(NamedTuple):
     def of_nothing(cls, rows: int) -> Self:
         return cls(np.full(rows, LOWEST_KEY), np.zeros(rows))
 
-    def take(self, rows: Any) -> "Total":
-        return Total(self.top[rows], self.relative[rows])
-
     @classmethod
     @np.errstate(over="ignore", under="ignore")
     def combined(cls, totals: Sequence[Self], temperature: float) -> Self:

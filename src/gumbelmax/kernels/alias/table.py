@@ -107,11 +107,9 @@ def _build(shares: Shares, entries: Address) -> None:
 def _spin(stream: Stream, draw: Lanes, columns: Lanes) -> tuple[tuple[Lanes, ...], Lanes]:
     """The columns and the coins of some draws."""
     w0, w1, w2, w3 = random_words(stream, Tag.ALIAS, draw)
-    spins = joined(w0, w1)
+    spins, coins = joined(w0, w1), (joined(w2, w3) >> 1).view(np.int64)
     lanes = [spins[lane] for lane in range(len(spins))] if spins.width else [spins]
-    return tuple(spin.multiply_high(columns.view(np.uint64)).view(np.int64) for spin in lanes), (
-        joined(w2, w3) >> 1
-    ).view(np.int64)
+    return tuple(spin.multiply_high(columns.view(np.uint64)).view(np.int64) for spin in lanes), coins
 
 
 @traced
