@@ -85,7 +85,7 @@ def one_seed(seed: Seed) -> int:
 def _as_words(value: Any, name: str, bits: int, batch_shape: tuple[int, ...], card: Any) -> Any:
     """One word, or one for each row. Those on the card stay there, for the kernels to check."""
     if type(value) is int:
-        return np.array([as_word(value, name, bits) if value >> bits else value], np.uint64)
+        return np.array([as_word(value, name, bits)], np.uint64)
     if is_on(value, card) and kind_of(value) == "i" and value.shape in ((), batch_shape):
         return value.reshape(-1)
     try:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gumbelmax.draws import Floats
 from gumbelmax.kernels.tallies import Ladder, count_rows, fill_ladder, tally
 from gumbelmax.kernels.values import Law
-from gumbelmax.sampling.ordering import Positions
+from gumbelmax.sampling.ordering import Positions, stable_order
 
 
 class Counts(NamedTuple):
@@ -35,10 +35,11 @@ def heaviest_first(values: Floats) -> Positions:
     """Ties go to the lower index, as in `sample`. Mending them is several times quicker than a stable sort."""
     order = np.argsort(-values)
     falling = values[order]
-    if not (steps := falling[1:] < falling[:-1]).all():
-        runs = np.append(0, steps.cumsum()) * len(order)
-        order = np.sort(runs + order) - runs
-    return order
+    if (steps := falling[1:] < falling[:-1]).all():
+        return order
+    ranks = np.empty_like(order)
+    ranks[order] = np.append(0, steps.cumsum())
+    return stable_order(ranks)
 
 
 def ladder_of(falling: Floats, law: Law) -> Ladder:

@@ -40,6 +40,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     largest,
     load,
     lowest_bit,
+    smallest,
     store,
     summed,
     traced,
@@ -149,11 +150,6 @@ def _add_to_split(split: tuple[Lanes, Lanes, Lanes], numbers: Lanes, middle: Lan
     )
 
 
-@traced
-def _smallest(numbers: Lanes) -> Lanes:
-    return numbers.reduce(minimum)
-
-
 @helper
 def _kth_largest(numbers: Address, count: int, k: int, low: float, high: float) -> float:
     """Bisect between two values that enclose it. The ends move to values that occur, so a few passes do.
@@ -169,7 +165,7 @@ def _kth_largest(numbers: Address, count: int, k: int, low: float, high: float) 
         if reached < k:
             high = largest(split[2])
         else:
-            low = _smallest(split[1])
+            low = smallest(split[1])
             high = high if reached > k else low
     return low
 

@@ -14,6 +14,7 @@ from gumbelmax.kernels.toolkit.tracing import (
     each_lane,
     load_part,
     rows_in_lanes,
+    smallest,
     summed,
     traced,
 )
@@ -28,11 +29,6 @@ def _lowered(least: Lanes, keys: Lanes) -> Lanes:
 
 
 @traced
-def _smallest(numbers: Lanes) -> Lanes:
-    return numbers.reduce(minimum)
-
-
-@traced
 def _terms(keys: Lanes, count: Lanes, least: Lanes, as_clocks: Lanes) -> Lanes:
     return where(lane_numbers() < count, branch(as_clocks, lambda: exp(least - keys), lambda: keys - least), 0.0)
 
@@ -44,7 +40,7 @@ def _sum_across_rows(keys: ValueRows, as_clocks: bool, out: FloatRows) -> bool:
         rows, lows, sums = rows_in_lanes(first, len(keys)), each_lane(np.inf), each_lane(0.0)
         for at in range(keys.shape[1]):
             lows = _lowered(lows, gathered(keys, rows, at))
-        if _smallest(lows) == -np.inf:
+        if smallest(lows) == -np.inf:
             return False
         for at in range(keys.shape[1]):
             sums = added(sums, _terms(gathered(keys, rows, at), WIDTH, lows, as_clocks))
@@ -66,7 +62,7 @@ def sum_from_least(keys: ValueRows, as_clocks: bool, out: FloatRows) -> bool:
         lows, sums = each_lane(np.inf), (each_lane(0.0), each_lane(0.0))
         for at in range(0, size, WIDTH):
             lows = _lowered(lows, load_part(address(keys, row, at), size - at))
-        least = _smallest(lows)
+        least = smallest(lows)
         if least == -np.inf:
             return False
         whole = size - size % BLOCK if as_clocks else 0

@@ -180,6 +180,11 @@ def largest(numbers: Lanes) -> Lanes:
 
 
 @traced
+def smallest(numbers: Lanes) -> Lanes:
+    return numbers.reduce(lanes.minimum)
+
+
+@traced
 def added(left: Lanes, right: Lanes) -> Lanes:
     return left + right
 
